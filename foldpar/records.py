@@ -1,0 +1,169 @@
+"""What comes back from a fit. Plain data, shared by every layer."""
+
+from __future__ import annotations
+
+import traceback
+from collections.abc import Iterable
+from dataclasses import dataclass, field, fields
+from operator import attrgetter
+from typing import Any, Literal, NamedTuple
+
+Scores = float | dict[str, float]
+
+# A fit that calls sys.exit() has failed; it must not end the process that runs it.
+FIT_ERRORS = (Exception, SystemExit)
+
+
+class FoldWarning(NamedTuple):
+    """A warning raised during a fold."""
+
+    message: str
+    categories: tuple[str, ...]  # "module:name" of its class, then of that class's bases
+    filename: str
+    lineno: int
+
+    def __str__(self) -> str:
+        return f"{self.categories[0].partition(':')[2]}: {self.message}"
+
+
+@dataclass
+class Failure:
+    """Why a fold has no score.
+
+    Attributes
+    ----------
+    fold : int
+        Position of the split.
+    kind : {"error", "crash", "timeout"}
+        An exception, the death of the worker, or the time limit.
+    message : str
+        The exception's type and text, the signal, or the limit.
+    traceback : str
+        As printed in the worker; empty unless `kind` is "error".
+    stage : {"setup", "fit", "score"}
+        Where it happened. A failure in "setup" ends the whole call.
+    """
+
+    fold: int
+    kind: Literal["error", "crash", "timeout"]
+    message: str
+    traceback: str = field(default="", repr=False)
+    stage: Literal["setup", "fit", "score"] = "fit"
+    spared: tuple[str, ...] = field(default=(), repr=False)  # metrics that were scored even so
+    exception: Any = field(default=None, repr=False, compare=False)
+
+    @classmethod
+    def of(
+        cls, error: BaseException, fold: int, stage: Literal["setup", "fit", "score"] = "fit"
+    ) -> Failure:
+        """Describe a caught exception."""
+        message = "".join(traceback.format_exception_only(error)).strip()
+        text = "".join(traceback.format_exception(error))
+        return cls(fold, "error", message, text, stage, exception=error)
+
+
+class NoScoreError(ValueError):
+    """Every fit failed, or no candidate of a search has a score."""
+
+    def __init__(self, message: str, failures: Iterable[Failure | None] = ()) -> None:
+        super().__init__(message)
+        self.failures = [each for each in failures if each]
+
+
+@dataclass(slots=True)
+class FoldRecord:
+    """The outcome of one candidate on one split.
+
+    Attributes
+    ----------
+    index : int
+        Position of the split.
+    candidate : int
+        Position of the candidate in a search, else 0.
+    params : dict
+        The candidate's parameters; in nested cross-validation, the ones this fold chose.
+    fit_time, score_time : float
+        Seconds. Where work was shared, `fit_time` estimates the cost of a fit alone.
+    started, elapsed : float
+        When the worker began (Unix time), and the seconds it really spent.
+    worker : str
+        Where it ran.
+    warnings : tuple of FoldWarning
+    failure : Failure or None
+    reused : bool
+        Whether it was read from a checkpoint.
+    """
+
+    candidate: int
+    index: int
+    test: Scores = float("nan")
+    train: Scores | None = field(default=None, repr=False)
+    fit_time: float = 0.0
+    score_time: float = 0.0
+    failure: Failure | None = None
+    extras: Any = field(default=None, repr=False)  # "estimator", "predictions", "kept"
+    fits_saved: int = field(default=0, repr=False)
+    started: float = field(default=0.0, repr=False)
+    elapsed: float = field(default=0.0, repr=False)
+    worker: str = ""
+    warnings: tuple[FoldWarning, ...] = ()
+    params: Any = None
+    reused: bool = False
+
+    @property
+    def scores(self) -> dict[str, float]:
+        """Test scores by metric; a lone metric is named "score"."""
+        return by_metric(self.test)
+
+    @property
+    def score(self) -> float:
+        """The test score of the first metric."""
+        return next(iter(self.scores.values()))
+
+    @property
+    def kept(self) -> dict[str, Any]:
+        """What the function passed to `Fold.keep`."""
+        return (self.extras or {}).get("kept", {})
+
+    def has_failed(self, metric: str) -> bool:
+        """Whether this metric's score is only a stand-in for one that could not be had."""
+        return self.failure is not None and metric not in self.failure.spared
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Three times as fast as the default, which shows on thousands of tiny fits.
+        return FoldRecord, _values_of(self)
+
+
+_values_of = attrgetter(*(each.name for each in fields(FoldRecord)))
+
+
+def by_metric(scores: Scores) -> dict[str, float]:
+    """Scores as a dict, whether there is one metric or several."""
+    return scores if isinstance(scores, dict) else {"score": scores}
+
+
+@dataclass
+class RunSummary:
+    """How a call went.
+
+    Attributes
+    ----------
+    where : str
+    wall_seconds : float
+        From the call to its end.
+    fold_seconds : float
+        What the workers spent, summed.
+    n_fits : int
+        Candidates times splits, without refits.
+    n_reused : int
+        Those of them that a checkpoint had.
+    n_saved : int
+        Fits of models and pipeline steps that sharing made needless.
+    """
+
+    where: str = ""
+    wall_seconds: float = 0.0
+    fold_seconds: float = 0.0
+    n_fits: int = 0
+    n_reused: int = 0
+    n_saved: int = 0

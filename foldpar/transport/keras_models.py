@@ -1,0 +1,42 @@
+"""Keras finds custom layers and losses by name when it loads a model, so they travel with it."""
+
+import re
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from foldpar.transport.scope import active_scope
+from foldpar.transport.user_code import is_user_module
+
+
+def is_model(obj: Any) -> bool:
+    model_class = getattr(sys.modules.get("keras"), "Model", None)
+    return model_class is not None and issubclass(type(obj), model_class)
+
+
+def describe(model: Any) -> tuple[Any, dict[str, Any]]:
+    """A model's configuration, and the user's classes and functions that it names."""
+    config = sys.modules["keras"].saving.serialize_keras_object(model)
+    words = set(re.findall(r"\w+", repr(config)))
+    scope = active_scope.get()
+    found = [*scope.copies.values()] if scope else []
+    for name, module in list(sys.modules.items()):
+        if module is not None and is_user_module(name):
+            found += [value for key, value in vars(module).items() if key in words]
+    found += [type(layer) for layer in model._flatten_layers()]
+    return config, {
+        each.__name__: each
+        for each in found
+        if callable(each) and getattr(each, "__name__", "") in words
+        if is_user_module(each.__module__)
+    }
+
+
+def reduce(model: Any) -> tuple[Any, ...]:
+    load, arguments = model.__reduce__()
+    return _load, (load, arguments, describe(model)[1])
+
+
+def _load(load: Callable[..., Any], arguments: tuple[Any, ...], custom: dict[str, Any]) -> Any:
+    with sys.modules["keras"].saving.custom_object_scope(custom):
+        return load(*arguments)
