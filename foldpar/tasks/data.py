@@ -1,0 +1,163 @@
+"""Slice a data set for a fold. A fit only ever sees copies."""
+
+from __future__ import annotations
+
+import copy
+import datetime
+import numbers
+import pickle
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from foldpar.generators import fold_seed
+from foldpar.splits import Split, expand
+
+_IMMUTABLE = (str, bytes, numbers.Number, np.generic, PurePath, datetime.date, type(None))
+_TABLE_LIBRARIES = ("numpy", "pandas", "polars", "pyarrow", "scipy", "torch")
+
+
+class Table:
+    """Rows of any container that scikit-learn can index."""
+
+    def __init__(self, values: Any) -> None:
+        self.values = values
+        self.inert = _is_inert(values)
+
+    def take(self, rows: np.ndarray) -> Any:
+        if self.values is None:
+            return None
+        if type(self.values) is np.ndarray:
+            taken = self.values[rows, ...]
+        else:
+            # Imported here: a function on plain arrays need not wait for scikit-learn to load.
+            from foldpar.sklearn_private import take_rows
+
+            taken = take_rows(self.values, rows)
+        return taken if self.inert else _deep_copy(taken)
+
+    def copy(self) -> Any:
+        if not self.inert:
+            return _deep_copy(self.values)
+        return list(self.values) if type(self.values) is list else copy.deepcopy(self.values)
+
+    def __fingerprint__(self) -> Any:
+        return self.values
+
+
+def _is_inert(values: Any) -> bool:
+    """Whether a slice shares nothing with the whole that a fit could change."""
+    if isinstance(values, list | tuple):
+        return all(issubclass(kind, _IMMUTABLE) for kind in set(map(type, values)))
+    if isinstance(values, np.ndarray):
+        return not values.dtype.hasobject or _is_inert(values.ravel().tolist())
+    library = type(values).__module__.partition(".")[0]
+    if library == "pandas" and hasattr(values, "dtypes"):
+        if values.ndim == 1:
+            return values.dtype != object or _is_inert(values.tolist())
+        loose = np.flatnonzero([dtype == object for dtype in values.dtypes])  # noqa: E721
+        return all(_is_inert(values.iloc[:, position]) for position in loose)
+    return values is None or library in _TABLE_LIBRARIES
+
+
+def _deep_copy(values: Any) -> Any:
+    try:
+        # Far quicker than deepcopy, and it reaches the objects in a pandas column.
+        return pickle.loads(pickle.dumps(values, protocol=4))
+    except Exception:
+        return copy.deepcopy(values)
+
+
+class Labels(NamedTuple):
+    """What is known of each row besides its features."""
+
+    y: Table
+    groups: Table
+
+
+class Metadata:
+    """Keyword arguments for `fit` or a scorer. Those with one value a row are sliced."""
+
+    def __init__(self, per_row: dict[str, Any], whole: dict[str, Any]) -> None:
+        self._per_row = {name: Table(values) for name, values in per_row.items()}
+        self._whole = whole
+
+    def __bool__(self) -> bool:
+        return bool(self._per_row or self._whole)
+
+    def take(self, rows: np.ndarray) -> dict[str, Any]:
+        sliced = {name: table.take(rows) for name, table in self._per_row.items()}
+        return sliced | copy.deepcopy(self._whole) if self._whole else sliced
+
+    def __fingerprint__(self) -> Any:
+        return self._per_row, self._whole
+
+
+@dataclass
+class FoldData:
+    """One split of one data set."""
+
+    X: Table
+    labels: Labels
+    split: Split
+    index: int
+    run_seed: int
+    time_ordered: bool
+
+    @cached_property
+    def seed(self) -> int:
+        return fold_seed(self.run_seed, self.index)
+
+    def rows(self, part: str) -> np.ndarray:
+        """Row numbers of the "train" or the "test" part."""
+        if part == "test" and self.split.within is None:
+            return expand(self.split.test)  # without the cost of listing all the others
+        return self._indices[part == "test"]
+
+    @cached_property
+    def _indices(self) -> tuple[np.ndarray, np.ndarray]:
+        return self.split.indices()
+
+    def features(self, part: str, *, pairwise: bool = False) -> Any:
+        if self._is_everything(part):
+            return self.X.copy()
+        if not pairwise:
+            return self.X.take(self.rows(part))
+        check_kernel(self.X.values)
+        return self.X.values[np.ix_(self.rows(part), self.rows("train"))]
+
+    def targets(self, part: str) -> Any:
+        if self._is_everything(part):
+            return self.labels.y.copy()
+        order = self.split.y_order
+        rows = self.rows(part)
+        return self.labels.y.take(rows if order is None else expand(order)[rows])
+
+    def training_groups(self) -> Any:
+        """What must stay together when the training rows are divided again."""
+        train = self.rows("train")
+        if self.labels.groups.values is not None:
+            return self.labels.groups.take(train)
+        return train if len(np.unique(train)) < len(train) else None  # a bootstrap sample
+
+    def _is_everything(self, part: str) -> bool:
+        return part == "train" and len(self.split.test) == 0
+
+
+def check_kernel(X: Any) -> None:
+    """Refuse what cannot be a precomputed kernel or distance matrix."""
+    if not hasattr(X, "shape"):
+        raise ValueError(
+            "Precomputed kernels or affinity matrices have to be passed as arrays or sparse "
+            "matrices."
+        )
+    if len(X.shape) != 2 or X.shape[0] != X.shape[1]:
+        raise ValueError(f"X should be a square kernel matrix; its shape is {X.shape}.")
+
+
+# Set while a fold runs: tells early stopping of groups, and foldpar that it is inside itself.
+running_fold: ContextVar[FoldData | None] = ContextVar("running_fold", default=None)

@@ -1,0 +1,180 @@
+"""Early stopping for gradient boosters, on rows carved from the training fold."""
+
+from __future__ import annotations
+
+import copy
+import inspect
+import numbers
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags, indexable
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted
+
+from foldpar.sklearn_private import count_rows, take_rows
+from foldpar.tasks.data import running_fold
+from foldpar.tasks.splitters import carve
+
+Rows = tuple[Any, Any, Any]  # X, y and weights
+
+
+def _inner_has(method: str) -> Any:
+    return available_if(lambda self: hasattr(getattr(self, "estimator_", self.estimator), method))
+
+
+class EarlyStoppingEstimator(MetaEstimatorMixin, BaseEstimator):
+    """Stop a booster when its score on held-back training rows no longer improves.
+
+    The rows are set aside before any preprocessing is fitted. They are stratified for a
+    classifier. Inside foldpar's cross-validation they also keep its groups whole, and are the
+    last rows if its splits are in time order.
+
+    Parameters
+    ----------
+    estimator : estimator
+        A LightGBM, XGBoost or HistGradientBoosting model, or a `Pipeline` that ends in one.
+        Its `n_estimators` or `max_iter` is the upper limit.
+    validation_size : float or int, default=0.1
+        A share of the training rows, or a number of them.
+    patience : int, default=10
+        Rounds without improvement before it stops.
+    random_state : int, RandomState or None, default=0
+        Chooses the validation rows.
+
+    Attributes
+    ----------
+    estimator_ : estimator
+        The fitted model. It predicts with its best round.
+    best_iteration_ : int
+        The number of rounds that scored best, counted from 1 for every library.
+    """
+
+    def __init__(
+        self,
+        estimator: Any,
+        validation_size: float = 0.1,
+        patience: int = 10,
+        *,
+        random_state: Any = 0,
+    ) -> None:
+        self.estimator = estimator
+        self.validation_size = validation_size
+        self.patience = patience
+        self.random_state = random_state
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None, **params: Any
+    ) -> EarlyStoppingEstimator:
+        """Fit on most rows and watch the rest. `sample_weight` and `params` go to the booster."""
+        if not isinstance(self.patience, numbers.Integral) or self.patience < 1:
+            raise ValueError(f"patience must be a positive integer, not {self.patience!r}.")
+        model = booster = clone(self.estimator)
+        preparation = []
+        while isinstance(booster, Pipeline):
+            preparation += [Pipeline(booster.steps[:-1])] if len(booster) > 1 else []
+            booster = booster.steps[-1][1]
+        fit_booster = _fitter_of(booster)
+        X, y, sample_weight, groups = indexable(X, y, sample_weight, groups)
+        (X_fit, *fit_rest), (X_watch, *watch_rest) = (
+            [None if each is None else take_rows(each, rows) for each in (X, y, sample_weight)]
+            for rows in self._divide(count_rows(X), y, groups)
+        )
+        for steps in preparation:  # they are the model's own steps, and are fitted in place
+            X_fit, X_watch = steps.fit_transform(X_fit, fit_rest[0]), steps.transform(X_watch)
+        fit, watch = (X_fit, *fit_rest), (X_watch, *watch_rest)
+        self.best_iteration_ = int(fit_booster(booster, fit, watch, self.patience, params))
+        self.estimator_: Any = model
+        return self
+
+    def _divide(self, n_rows: int, y: Any, groups: Any) -> tuple[np.ndarray, np.ndarray]:
+        fold = running_fold.get()
+        time_ordered = fold is not None and fold.time_ordered
+        if groups is None and fold is not None and fold.split.n_train == n_rows:
+            groups = fold.training_groups()
+        classes = y if is_classifier(self.estimator) else None
+        size, seed = self.validation_size, self.random_state
+        return carve(n_rows, size, classes, groups, seed, time_ordered=time_ordered)
+
+    def _fitted(self) -> Any:
+        check_is_fitted(self)
+        return self.estimator_
+
+    def predict(self, X: Any) -> Any:
+        """Predict with the best round."""
+        return self._fitted().predict(X)
+
+    @_inner_has("predict_proba")
+    def predict_proba(self, X: Any) -> Any:
+        """Predict class probabilities with the best round."""
+        return self._fitted().predict_proba(X)
+
+    @_inner_has("decision_function")
+    def decision_function(self, X: Any) -> Any:
+        """Give raw scores with the best round."""
+        return self._fitted().decision_function(X)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Give the estimator's own score."""
+        weights = {} if sample_weight is None else {"sample_weight": sample_weight}
+        return float(self._fitted().score(X, y, **weights))
+
+    @property
+    def classes_(self) -> Any:
+        return self.estimator_.classes_
+
+    @property
+    def n_features_in_(self) -> Any:
+        return self.estimator_.n_features_in_
+
+    def __sklearn_tags__(self) -> Any:
+        return copy.deepcopy(get_tags(self.estimator))
+
+
+def _fitter_of(booster: Any) -> Any:
+    if isinstance(booster, HistGradientBoostingClassifier | HistGradientBoostingRegressor):
+        return _fit_histogram_booster
+    libraries = {kind.__module__.partition(".")[0] for kind in type(booster).__mro__}
+    if "lightgbm" in libraries:
+        return _fit_lightgbm
+    if "xgboost" in libraries:
+        return _fit_xgboost
+    raise TypeError(
+        "EarlyStoppingEstimator takes a LightGBM, XGBoost or HistGradientBoosting model, or a "
+        f"Pipeline that ends in one; not {type(booster).__name__}. For other models, call "
+        "fold.split_train() in run_folds."
+    )
+
+
+def _fit_histogram_booster(model: Any, fit: Rows, watch: Rows, patience: int, params: Any) -> Any:
+    model.set_params(early_stopping=True, n_iter_no_change=patience)
+    watched = dict(zip(("X_val", "y_val", "sample_weight_val"), watch, strict=True))
+    model.fit(*fit, **watched, **params)
+    best = max(1, int(np.argmax(model.validation_score_)))  # the first entry precedes round 1
+    del model._predictors[best:]  # it would go on predicting with the rounds past its best
+    return best
+
+
+def _fit_lightgbm(model: Any, fit: Rows, watch: Rows, patience: int, params: Any) -> Any:
+    import lightgbm
+
+    stop = lightgbm.early_stopping(patience, first_metric_only=True, verbose=False)
+    params = params | {"callbacks": [*(params.get("callbacks") or ()), stop]}
+    if "eval_X" in inspect.signature(model.fit).parameters:
+        params |= {"eval_X": watch[0], "eval_y": watch[1]}
+    else:
+        params |= {"eval_set": [watch[:2]]}
+    weights = None if watch[2] is None else [watch[2]]
+    model.fit(*fit[:2], sample_weight=fit[2], eval_sample_weight=weights, **params)
+    return model.best_iteration_ or model.booster_.current_iteration()
+
+
+def _fit_xgboost(model: Any, fit: Rows, watch: Rows, patience: int, params: Any) -> Any:
+    model.set_params(early_stopping_rounds=patience)
+    weights = None if watch[2] is None else [watch[2]]
+    watched = {"eval_set": [watch[:2]], "sample_weight_eval_set": weights, "verbose": False}
+    model.fit(*fit[:2], sample_weight=fit[2], **(watched | params))
+    return model.best_iteration + 1

@@ -1,0 +1,158 @@
+"""Score a fitted model by one or several metrics, asking it each question once."""
+
+from __future__ import annotations
+
+import contextlib
+import numbers
+import traceback
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import ClassifierMixin, RegressorMixin
+from sklearn.metrics import get_scorer
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline
+
+from foldpar.records import Scores
+from foldpar.sklearn_private import calls_score_method, metric_of
+from foldpar.tasks.data import Metadata
+from foldpar.tasks.metrics import QUICK, quickly
+
+RESPONSES = frozenset({"predict", "predict_proba", "predict_log_proba", "decision_function"})
+_ACCURACY, _R2 = get_scorer("accuracy"), get_scorer("r2")
+
+
+class Answers:
+    """Stands in for a model before a scorer, and remembers what it answered for `X`.
+
+    `respond(method)` supplies the answers where the model itself was never fitted.
+    """
+
+    def __init__(self, model: Any, X: Any, respond: Callable[[str], Any] | None = None) -> None:
+        self.model, self.X, self.respond = model, X, respond
+        self._given: dict[str, Any] = {}
+
+    def to(self, method: str) -> Any:
+        if method not in self._given:
+            respond = self.respond
+            self._given[method] = (
+                respond(method) if respond else getattr(self.model, method)(self.X)
+            )
+        return self._given[method]
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        return type(self.model)  # for scikit-learn's error messages
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self.model, name)
+        if name not in RESPONSES:
+            return member
+
+        def answer(_: Any) -> Any:
+            return self.to(name)
+
+        answer.__name__ = name
+        return answer
+
+
+class Metric:
+    """One scorer with its metadata."""
+
+    def __init__(self, scorer: Any, params: Metadata) -> None:
+        self.scorer, self.params = scorer, params
+        self._is_default = calls_score_method(scorer)
+        parts = metric_of(scorer)
+        self.methods = parts[3] if parts and parts[3] <= RESPONSES else None
+
+    @property
+    def sees_only_answers(self) -> bool:
+        return self._is_default or self.methods is not None
+
+    def __call__(self, answers: Answers, y: Any, rows: np.ndarray) -> Any:
+        params = self.params.take(rows) if self.params else {}
+        scorer = self.scorer
+        if y is not None and (answers.respond or not params):
+            scorer = underlying_scorer(scorer, answers.model)
+        parts = metric_of(scorer)
+        if parts and not params and not parts[2] and parts[3] == {"predict"}:
+            quick = QUICK.get(parts[0]) if hasattr(parts[0], "__name__") else None
+            value = quick and quickly(quick, y, answers.to("predict"))
+            if value is not None:
+                return parts[1] * value
+        model = answers if parts and parts[3] <= RESPONSES else answers.model
+        targets = () if y is None else (y,)
+        return scorer(model, answers.X, *targets, **params)
+
+
+def underlying_scorer(scorer: Any, model: Any) -> Any:
+    """In place of a scorer that calls the usual `model.score`, the metric that it computes."""
+    if not calls_score_method(scorer):
+        return scorer
+    while type(model) is Pipeline:
+        model = model.steps[-1][1]
+    score = getattr(type(model), "score", None)
+    if score is GridSearchCV.score and model.refit and model.scoring is None:
+        return underlying_scorer(scorer, model.estimator)
+    if score is RegressorMixin.score:
+        return _R2
+    is_neighbours = getattr(score, "__module__", "") == "sklearn.neighbors._classification"
+    return _ACCURACY if score is ClassifierMixin.score or is_neighbours else scorer
+
+
+@dataclass
+class Scoring:
+    """The metrics of a run. A lone one, which may itself return a dict, has the name None."""
+
+    metrics: dict[Any, Metric]
+    error_score: Any
+
+    @property
+    def failed(self) -> Scores:
+        """What a failed fit scores."""
+        score = np.nan if isinstance(self.error_score, str) else self.error_score
+        return score if None in self.metrics else dict.fromkeys(self.metrics, score)
+
+    def __call__(self, answers: Answers, y: Any, rows: np.ndarray) -> tuple[Scores, dict[str, Any]]:
+        """The scores, and by metric the exceptions that scorers raised."""
+        scores, raised = {}, {}
+        for name, metric in self.metrics.items():
+            try:
+                value = metric(answers, y, rows)
+            except Exception as error:
+                raised[name or "score"] = error
+                if self.error_score == "raise":
+                    return self.failed, raised
+                value = self.error_score
+                warnings.warn(
+                    "Scoring failed. The score on this train-test partition for these parameters "
+                    f"will be set to {value}. Details: \n{traceback.format_exc()}",
+                    stacklevel=1,
+                )
+            if name is None and isinstance(value, dict):
+                return {key: _number(each, key) for key, each in value.items()}, raised
+            scores[name] = _number(value, name or metric.scorer)
+        return scores.get(None, scores), raised
+
+    def __fingerprint__(self) -> Any:
+        scorers = [
+            (name, "score" if calls_score_method(each.scorer) else each.scorer, each.params)
+            for name, each in self.metrics.items()
+        ]
+        return scorers, self.error_score
+
+
+def _number(value: Any, scorer: Any) -> Any:
+    if type(value) is float:
+        return value
+    if hasattr(value, "item"):
+        with contextlib.suppress(ValueError, RuntimeError):
+            value = value.item()
+    if not isinstance(value, numbers.Number):
+        raise ValueError(
+            f"scoring must return a number, got {value} ({type(value)}) instead. (scorer={scorer})"
+        )
+    return value

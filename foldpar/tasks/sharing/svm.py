@@ -1,0 +1,187 @@
+"""RBF `SVC` and `SVR`: one matrix of distances for every C and gamma.
+
+libsvm keeps kernel values as float32, so it follows the same path as long as each rounds the same
+way. The few that lie too near a rounding boundary are computed again as libsvm computes them.
+"""
+
+import copy
+import functools
+import math
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy.linalg.blas import ddot
+from sklearn import config_context
+from sklearn.utils.validation import validate_data
+
+from foldpar.sklearn_private import with_rbf_kernel
+from foldpar.tasks.sharing.rule import (
+    Inputs,
+    Reading,
+    Rule,
+    Spec,
+    fits_in_memory,
+    is_amount,
+    is_exactly,
+)
+
+_EPSILON = float(np.finfo(float).eps)
+_LARGEST_ERROR = 1e-12  # of a kernel value; huge offsets pass it, and get the plain fit
+_DOUBT = 1e-9  # decision values this close to zero or to each other are left to libsvm
+_BLOCK_CELLS = 2**15  # stays in the cache
+_PROBE_ROWS = 200
+
+
+class Machines(Rule):
+    varies = frozenset({"C", "gamma", "epsilon", "class_weight"})
+    divisible = True
+
+    def accepts(self, spec: Spec) -> bool:
+        if not is_exactly(spec, "sklearn.svm", "SVC", "SVR") or spec.get("kernel") != "rbf":
+            return False
+        gamma = spec.get("gamma")
+        is_gamma = gamma in ("scale", "auto") if isinstance(gamma, str) else is_amount(gamma)
+        has_probability = spec.get("probability") not in ("deprecated", False, None)
+        return is_gamma and not has_probability and not spec.get("break_ties")
+
+    def read(self, specs: list[Spec], inputs: Inputs) -> Iterator[Reading]:
+        started = time.perf_counter()
+        check = functools.partial(validate_data, specs[0].build(), dtype=np.float64, order="C")
+        X = check(inputs.X.values)
+        gammas = [_gamma(spec.get("gamma"), X) for spec in specs]
+        has_zero_weights = inputs.weights is not None and not np.all(np.asarray(inputs.weights) > 0)
+        if has_zero_weights or not fits_in_memory(32 * len(X) ** 2):
+            return  # libsvm drops rows without weight, and then misnumbers a precomputed kernel
+        if not _pays(specs, len(set(gammas)), X, inputs):
+            return
+        queries = {part: check(rows.values, reset=False) for part, rows in inputs.queries.items()}
+        distances = _Distances(X, queries)
+        prepared = time.perf_counter() - started
+        for gamma in dict.fromkeys(gammas):
+            if distances.error(gamma) > _LARGEST_ERROR:
+                continue
+            started = time.perf_counter()
+            training, others = distances.kernels(gamma)
+            kernel_seconds = prepared + time.perf_counter() - started
+            for position in (each for each, own in enumerate(gammas) if own == gamma):
+                started = time.perf_counter()
+                model = specs[position].build(kernel="precomputed")
+                with config_context(assume_finite=np.isfinite(_numbers(inputs.y.values)).all()):
+                    model.fit(training, inputs.y.copy(), **inputs.fit_params)
+                seconds = kernel_seconds + time.perf_counter() - started
+                respond = functools.partial(_respond, model, gamma, X, queries, others)
+                yield Reading(position, model, seconds, respond=respond)
+
+
+def _numbers(y: Any) -> np.ndarray:
+    y = np.asarray(y)
+    return y if y.dtype.kind in "biuf" else np.zeros(1)
+
+
+def _gamma(gamma: Any, X: np.ndarray) -> float:
+    if not isinstance(gamma, str):
+        return float(gamma)
+    if gamma == "auto":
+        return 1.0 / int(X.shape[1])
+    variance = float(X.var())
+    return 1.0 / (int(X.shape[1]) * variance) if variance else 1.0
+
+
+def _pays(specs: list[Spec], n_gammas: int, X: np.ndarray, inputs: Inputs) -> bool:
+    """libsvm computes only the rows of its support vectors, which may be few.
+
+    Costs are in rough nanoseconds for each cell of the kernel matrix.
+    """
+    n_rows, n_columns = X.shape
+    if n_rows <= 2 * _PROBE_ROWS:
+        return True
+    rows = np.random.default_rng(0).choice(n_rows, _PROBE_ROWS, replace=False)
+    probe = specs[len(specs) // 2].build().fit(X[rows], np.asarray(inputs.y.values)[rows])
+    share = len(probe.support_) / _PROBE_ROWS
+    if share < 0.3:  # an easy problem: the share goes on falling as rows are added
+        share *= math.sqrt(_PROBE_ROWS / n_rows)
+    saved = len(specs) * share * (8 + 0.1 * n_columns)
+    return bool(saved > 4 + 0.02 * n_columns + 7 * n_gammas)
+
+
+class _Distances:
+    """Squared distances of the training rows to themselves and to each query."""
+
+    def __init__(self, X: np.ndarray, queries: dict[str, np.ndarray]) -> None:
+        self._X = X
+        norms = {part: np.einsum("ij,ij->i", rows, rows) for part, rows in queries.items()}
+        self._norms = np.einsum("ij,ij->i", X, X)
+        self._largest_norm = max(each.max() for each in (self._norms, *norms.values()))
+        self._training = self._squared(X, self._norms)
+        np.fill_diagonal(self._training, 0)
+        self._queries = {part: self._squared(rows, norms[part]) for part, rows in queries.items()}
+        self._kernel = np.empty_like(self._training)
+
+    def _squared(self, rows: np.ndarray, norms: np.ndarray) -> np.ndarray:
+        squared: np.ndarray = rows @ self._X.T
+        squared *= -2
+        squared += norms[:, None]
+        squared += self._norms
+        return squared
+
+    def error(self, gamma: float) -> float:
+        """A bound in practice on the relative error of a kernel value."""
+        rounding = 4 * self._largest_norm * (2 + math.sqrt(self._X.shape[1]))
+        return float(_EPSILON * (4 + gamma * rounding))
+
+    def kernels(self, gamma: float) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+        """The training kernel, which overwrites the last one, and those of the queries."""
+        error = self.error(gamma)
+        step = max(1, _BLOCK_CELLS // len(self._X))
+        for start in range(0, len(self._X), step):
+            block = self._kernel[start : start + step]
+            np.exp(np.multiply(self._training[start : start + step], -gamma, out=block), out=block)
+            low, high = ((block * each).astype(np.float32) for each in (1 - error, 1 + error))
+            if (doubtful := low != high).any():
+                for row, column in np.argwhere(doubtful):
+                    block[row, column] = self._as_libsvm(start + row, column, gamma)
+        return self._kernel, {part: np.exp(-gamma * each) for part, each in self._queries.items()}
+
+    def _as_libsvm(self, row: int, column: int, gamma: float) -> float:
+        a, b = self._X[row], self._X[column]
+        return math.exp(-gamma * (ddot(a, a) + ddot(b, b) - 2 * ddot(a, b)))
+
+
+def _respond(
+    model: Any,
+    gamma: float,
+    X: np.ndarray,
+    queries: dict[str, np.ndarray],
+    kernels: dict[str, np.ndarray],
+    part: str,
+    method: str,
+) -> Any:
+    if not hasattr(model, "classes_"):
+        return model.predict(kernels[part])
+    duels = copy.copy(model)
+    duels.decision_function_shape = "ovo"
+    with config_context(assume_finite=True):
+        margins = duels.decision_function(kernels[part]).reshape(len(kernels[part]), -1)
+    doubtful = (np.abs(margins) < _DOUBT).any(axis=1)
+    if method == "predict":
+        answer = _winners(model.classes_, margins)
+    else:  # ties between rows matter to a ranking metric
+        answer = model.decision_function(kernels[part])
+        order = np.argsort(margins[:, 0])
+        close = np.flatnonzero(np.diff(margins[order, 0]) < _DOUBT)
+        doubtful[order[close]] = doubtful[order[close + 1]] = True
+    if doubtful.any():
+        true_model = with_rbf_kernel(model, X, gamma)
+        answer[doubtful] = getattr(true_model, method)(queries[part][doubtful])
+    return answer
+
+
+def _winners(classes: np.ndarray, margins: np.ndarray) -> Any:
+    if len(classes) == 2:
+        return classes[(margins[:, 0] > 0).astype(int)]
+    first, second = np.triu_indices(len(classes), 1)
+    winners = np.where(margins > 0, first, second)
+    votes = [(winners == each).sum(axis=1) for each in range(len(classes))]
+    return classes[np.argmax(votes, axis=0)]
