@@ -1,0 +1,1 @@
+"""Places that run opaque batches: the caller, local processes, a Dask cluster."""

@@ -1,0 +1,71 @@
+"""Get each parcel to each Dask worker once, and again after a loss."""
+
+from __future__ import annotations
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from foldpar.transport.parcel import Label, Parcel
+
+_INLINE_BYTES = 2**17
+_MOST_REMEMBERED = 1000
+
+# Outlives a run, as the workers' copies do. A wrong belief costs one round trip.
+_held_by: defaultdict[str, set[str]] = defaultdict(set)
+
+
+class RemoteParcel(Parcel):
+    """A parcel that was packed on the cluster. Its frames are a Dask future."""
+
+    def __init__(self, future: Any, label: Label) -> None:
+        self.future, self.label, self.token = future, label, str(future.key)
+
+
+class Supply:
+    """Used on the client's event loop only."""
+
+    def __init__(self, client: Any) -> None:
+        self._client = client
+        self._scattered: dict[str, asyncio.Future[Any]] = {}
+
+    async def deliveries(self, parcels: Sequence[Parcel], workers: list[str]) -> dict[str, Any]:
+        """What to send along with a batch that one of `workers` will run."""
+        lacking = [p for p in parcels if not all(p.token in _held_by[w] for w in workers)]
+        return {parcel.token: await self._frames(parcel, workers) for parcel in lacking}
+
+    async def _frames(self, parcel: Parcel, workers: list[str]) -> Any:
+        if isinstance(parcel, RemoteParcel):
+            if parcel.future.status == "cancelled":
+                raise RuntimeError("X was lost from the cluster, and Dask cannot compute it again.")
+            return parcel.future
+        if parcel.nbytes <= _INLINE_BYTES:
+            return [bytes(frame) for frame in parcel.frames]
+        sending = self._scattered.get(parcel.token)
+        if sending is None or _is_lost(sending):
+            frames = [np.frombuffer(frame, np.uint8) for frame in parcel.frames]
+            scatter = self._client.scatter([frames], hash=False, workers=workers, timeout=2)
+            sending = self._scattered[parcel.token] = asyncio.ensure_future(scatter)
+        return (await asyncio.shield(sending))[0]
+
+    @staticmethod
+    def note(worker: str, parcels: Sequence[Parcel], *, arrived: bool) -> None:
+        if not arrived or len(_held_by[worker]) > _MOST_REMEMBERED:
+            _held_by.pop(worker, None)
+        if arrived:
+            _held_by[worker].update(parcel.token for parcel in parcels)
+
+    def release(self) -> None:
+        for sending in self._scattered.values():
+            if not sending.cancel() and not _is_lost(sending):
+                sending.result()[0].release()
+
+
+def _is_lost(sending: asyncio.Future[Any]) -> bool:
+    if not sending.done():
+        return False
+    failed = sending.cancelled() or sending.exception() is not None
+    return failed or sending.result()[0].status != "finished"

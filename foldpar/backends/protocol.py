@@ -1,0 +1,68 @@
+"""What the engine asks of a backend."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Literal, NamedTuple, Protocol
+
+from foldpar.transport.parcel import Cargo
+
+WORKER_NAME = "foldpar-worker"  # of a worker's process
+
+
+class Batch(NamedTuple):
+    """Run `call(parcels)` with the cargo's parcels, and pass on all that it yields."""
+
+    id: int
+    call: Callable[[Sequence[Any]], Iterator[Any]]
+    cargo: Sequence[Cargo]
+    threads: int
+    time_limit: float | None  # between one yield and the next
+    seconds_left: float | None  # estimated, for all the work that is waiting
+
+
+class Message(NamedTuple):
+    """Something that a batch yielded. It may arrive twice."""
+
+    batch: int
+    worker: str
+    content: Any
+
+
+class Ended(NamedTuple):
+    """A batch is over. It is "lost" if its worker went away through no known fault of its own."""
+
+    batch: int
+    how: Literal["done", "crash", "timeout", "lost"]
+    detail: str = ""
+
+
+Event = Message | Ended
+
+
+class Capacity(NamedTuple):
+    """How much a backend can take just now."""
+
+    slots: int  # batches at once
+    cores: int = 1  # to be divided among the batches of one node
+    nodes: int = 1
+    overflow: int = 0  # further batches that may join a last, incomplete round
+    batch_seconds: float = 0.1  # work enough to make a batch's overhead small
+
+
+class Backend(Protocol):
+    def describe(self) -> str:
+        """Where the work ran, for the report."""
+
+    def prepare(self, cargo: Sequence[Cargo]) -> None:
+        """Meet the cargo of batches to come. Raises if it cannot get to the workers."""
+
+    def capacity(self) -> Capacity: ...
+
+    def submit(self, batch: Batch) -> None: ...
+
+    def poll(self, timeout: float) -> list[Event]:
+        """Wait for events, for about `timeout` seconds at most."""
+
+    def close(self) -> None:
+        """Stop what is still running. Idle workers stay warm."""

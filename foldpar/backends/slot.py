@@ -1,0 +1,158 @@
+"""A slot is one loky worker process with one batch in flight, so it can be stopped alone."""
+
+from __future__ import annotations
+
+import contextlib
+import multiprocessing
+import os
+import select
+import signal
+import socket
+import time
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+import psutil
+from joblib.externals.loky.backend import get_context
+
+from foldpar.backends import threads
+from foldpar.backends.parcel_file import ParcelFile
+from foldpar.backends.protocol import WORKER_NAME
+from foldpar.backends.slot_process import DONE_ON_GPU, READY, YIELDED, serve
+
+# By default glibc returns freed arrays to the kernel, and a fit faults their pages in again.
+# Dask's nannies make that worse still for the processes below them.
+_ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
+_MESSAGES_AT_ONCE = 500
+
+
+class Order(NamedTuple):
+    """A batch, ready for a slot."""
+
+    call: bytes
+    threads: int
+    time_limit: float | None
+
+
+class Ending(NamedTuple):
+    how: Literal["done", "crash", "timeout", "lost"]
+    detail: str = ""
+    used_gpu: bool = False
+
+
+class Slot:
+    """Give it an order with `begin`, then call `advance` until `ending` is set."""
+
+    def __init__(self, n_threads: int, environment: dict[str, str]) -> None:
+        self.connection, theirs = multiprocessing.Pipe()
+        their_lifeline, self._lifeline = multiprocessing.Pipe(duplex=False)
+        variables = threads.environment(n_threads) | _ALLOCATOR | environment
+        self._process = get_context("loky").Process(
+            name=WORKER_NAME,
+            target=serve,
+            args=(theirs, their_lifeline),
+            env=variables,
+            daemon=True,
+        )
+        with theirs, their_lifeline:
+            parent = multiprocessing.current_process()
+            was_daemon, parent.daemon = parent.daemon, False  # as Dask workers are
+            try:
+                self._process.start()
+            finally:
+                parent.daemon = was_daemon
+        self.pid: int = self._process.pid
+        self.ending: Ending | None = None
+        self._channel = socket.socket(fileno=os.dup(self.connection.fileno()))
+        self._channel.setblocking(True)
+        self._poller = select.poll()
+        self._poller.register(self.connection, select.POLLIN)
+        self._is_ready = False
+        self._held: set[str] = set()
+
+    def begin(self, order: Order, files: Sequence[ParcelFile]) -> None:
+        self._order, self._files = order, files
+        self._heard_at: float | None = None
+        self.ending = None
+        if self._is_ready:
+            self._send()
+
+    def _send(self) -> None:
+        files = {file.token: file for file in self._files}
+        layout = [(file.token, file.sizes) for file in self._files]
+        with contextlib.suppress(ConnectionError):  # `advance` will find it dead
+            self.connection.send((self._order.call, self._order.threads, layout))
+            for token, file in files.items():
+                if token not in self._held:
+                    socket.send_fds(self._channel, [b"f"], [file.descriptor])
+        self._held, self._files = set(files), ()
+
+    def advance(self, timeout: float = 0) -> list[bytes]:
+        """Read what the batch has yielded, and enforce its time limit."""
+        yielded: list[bytes] = []
+        try:
+            while self.ending is None and self._poller.poll(0 if yielded else timeout * 1000):
+                message = self.connection.recv_bytes()
+                if message == READY:
+                    self._is_ready = True
+                    self._send()
+                elif message[:1] == YIELDED:
+                    self._heard_at = time.monotonic()
+                    yielded.append(message[1:])
+                    if len(yielded) == _MESSAGES_AT_ONCE:
+                        break
+                else:
+                    self.ending = Ending("done", used_gpu=message == DONE_ON_GPU)
+        except (EOFError, OSError):
+            self._mourn()
+        if self.ending is None and not yielded:
+            self._check_on_process()
+        return yielded
+
+    def _check_on_process(self) -> None:
+        limit = self._order.time_limit
+        if limit and self._heard_at and time.monotonic() - self._heard_at > limit:
+            self.kill()
+            self.ending = Ending("timeout", f"stopped at the time limit of {limit:g} s")
+        elif not self.is_alive() and not self._poller.poll(0):
+            self._mourn()  # a child of its own still holds the connection open
+
+    def _mourn(self) -> None:
+        self._process.join(1)
+        code = self._process.exitcode or 0
+        self.kill()
+        detail = f"the worker exited with status {code}"
+        if code < 0:
+            name = signal.Signals(-code).name if -code < signal.SIGRTMIN else "a signal"
+            hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
+            detail = f"the worker was killed by {name} (signal {-code}){hint}"
+        if self._heard_at is None:
+            self.ending = Ending("lost", f"{detail} before its first fit")
+        else:
+            self.ending = Ending("crash", detail)
+
+    def is_alive(self) -> bool:
+        return bool(self._process.is_alive())
+
+    def private_memory(self) -> int:
+        try:
+            memory = psutil.Process(self.pid).memory_info()
+        except psutil.Error:
+            return 0
+        return int(memory.rss - getattr(memory, "shared", 0))
+
+    def kill(self) -> None:
+        """End the process and all that it started."""
+        if self.connection.closed:
+            return
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            if self.is_alive():
+                os.kill(self.pid, signal.SIGKILL)
+            os.killpg(self.pid, signal.SIGKILL)
+        self._process.join(1)
+        self.disown()
+
+    def disown(self) -> None:
+        """Let go of the process, as a forked copy of its parent must."""
+        for each in (self.connection, self._channel, self._lifeline):
+            each.close()

@@ -1,0 +1,1 @@
+"""The one scheduling loop: order, batching, retries, checkpoint and progress."""
