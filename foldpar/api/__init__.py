@@ -1,0 +1,1 @@
+"""The public functions: check arguments, describe the work, shape the result."""

@@ -1,0 +1,162 @@
+"""`bootstrap_score`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn import metrics
+
+from foldpar.api import out_of_fold
+from foldpar.api.fits import Fits, title_of
+from foldpar.api.routing import is_routing, scoring_of
+from foldpar.api.run import Run, whole
+from foldpar.api.splitting import Splitting, split
+from foldpar.sklearn_private import (
+    count_rows,
+    metric_of,
+    named_scorers,
+    take_rows,
+)
+from foldpar.splits import Split
+from foldpar.stats.bootstrap import point_632, point_632_plus
+from foldpar.tasks.scoring import underlying_scorer
+from foldpar.tasks.splitters import Bootstrap
+
+_SHUFFLES = 20
+
+
+def bootstrap_score(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    method: str = ".632+",
+    n_resamples: int = 200,
+    scoring: Any = None,
+    groups: Any = None,
+    random_state: Any = None,
+    executor: Any = None,
+) -> float:
+    """Estimate a model's score on new data from bootstrap samples.
+
+    Parameters
+    ----------
+    estimator, X, y, scoring, groups, executor
+        As in `cross_val_score`. With `groups`, whole groups are drawn.
+    method : {".632+", ".632", "oob"}, default=".632+"
+        "oob" scores each row by the models that did not see it, and is pessimistic. ".632" mixes
+        in the score on the training rows, and is optimistic for a model that memorises. ".632+"
+        chooses the mix by how much the model overfits.
+    n_resamples : int, default=200
+    random_state : int, RandomState or None
+
+    Returns
+    -------
+    float
+    """
+    if method not in ("oob", ".632", ".632+"):
+        raise ValueError(f'method must be "oob", ".632" or ".632+"; got {method!r}.')
+    scorer = metrics.check_scoring(estimator, scoring)
+    if named_scorers(scorer):
+        raise ValueError("bootstrap_score takes one metric.")
+    with Run(title_of(estimator), executor, None, X, y, groups) as run:
+        data, cv = run.data, Bootstrap(n_resamples, random_state)
+        params = {"groups": data.groups} if is_routing() and groups is not None else None
+        options = {"cv": cv, "scorer": scorer, "params": params, "error_score": "raise"}
+        fits = Fits(run, "bootstrap_score", estimator, **options)
+        with run.draws.of("splits"):
+            splitting = split(cv, data.X, data.y, fits.routed.split)
+        by_row = _row_loss(scorer, estimator, data.y)
+        recipe, seed = fits.recipe(predict=by_row and by_row.method), run.draws.seed()
+        # A resample may lack a class, which a scorer would refuse.
+        jobs = [fits.job(replace(recipe, scoring=None) if by_row else recipe, splitting, seed)]
+        if method != "oob":
+            if by_row is None:
+                both = _ApparentAndChance(scorer)
+                recipe = replace(recipe, scoring=scoring_of(both, {}, data, "raise"))
+            everything = {0: Split(data.n_rows, range(data.n_rows), range(data.n_rows))}
+            jobs.append(
+                fits.job(recipe, Splitting(everything, splitting.scheme), seed, role="inner")
+            )
+        found = run.execute([whole(job) for job in jobs])
+    resamples = [found[0][0, index] for index in splitting.splits]
+    if by_row is None:
+        out_of_bag = -np.mean([each.test for each in resamples])
+    else:
+        truth = np.asarray(data.y)
+        made: Any = out_of_fold.join(resamples, splitting.splits, by_row.method, truth)
+        times = np.bincount(made.row)
+        totals = np.bincount(made.row, by_row.loss(truth[made.row], made))
+        out_of_bag = np.mean(totals[times > 0] / times[times > 0]) - by_row.best
+    if method == "oob":
+        return -float(out_of_bag)
+    full = found[1][0, 0]
+    if by_row is None:
+        apparent, chance = -full.test["apparent"], -full.test["chance"]
+    else:
+        made = out_of_fold.join([full], everything, by_row.method, truth)
+        apparent, chance = -full.test, by_row.chance(truth, made) - by_row.best
+    if method == ".632":
+        return -float(point_632(apparent, out_of_bag))
+    return -float(point_632_plus(apparent, out_of_bag, chance))
+
+
+@dataclass
+class _ApparentAndChance:
+    """For a metric that is no mean over rows, chance is its mean on shuffled targets."""
+
+    scorer: Any
+
+    def __call__(self, model: Any, X: Any, y: Any) -> dict[str, float]:
+        generator = np.random.default_rng(0)
+        shuffled = (take_rows(y, generator.permutation(count_rows(y))) for _ in range(_SHUFFLES))
+        chance = float(np.mean([self.scorer(model, X, each) for each in shuffled]))
+        return {"apparent": self.scorer(model, X, y), "chance": chance}
+
+
+class _RowLoss(NamedTuple):
+    """A score that is `best` less the mean of a loss. `chance` is that mean over all pairings."""
+
+    method: str
+    best: float
+    loss: Callable[[np.ndarray, Any], Any]
+    chance: Callable[[np.ndarray, Any], Any]
+
+
+def _log_probabilities(made: Any) -> Any:
+    return np.log(np.maximum(made.values, np.finfo(made.values.dtype).eps))
+
+
+def _chance_of_a_miss(truth: np.ndarray, made: Any) -> Any:
+    return 1 - sum(
+        np.mean(truth == each) * np.mean(made.values == each) for each in np.unique(truth)
+    )
+
+
+_ROW_LOSSES = {
+    (metrics.accuracy_score, 1): _RowLoss(
+        "predict", 1, lambda truth, made: truth != made.values, _chance_of_a_miss
+    ),
+    (metrics.mean_squared_error, -1): _RowLoss(
+        "predict",
+        0,
+        lambda truth, made: (truth - made.values) ** 2,
+        lambda truth, made: truth.var() + np.mean((made.values - truth.mean()) ** 2),
+    ),
+    (metrics.log_loss, -1): _RowLoss(
+        "predict_proba",
+        0,
+        lambda truth, made: -_log_probabilities(made)[truth[:, None] == made.classes],
+        lambda truth, made: (
+            -(_log_probabilities(made).mean(axis=0) @ (truth[:, None] == made.classes).mean(axis=0))
+        ),
+    ),
+}
+
+
+def _row_loss(scorer: Any, estimator: Any, y: Any) -> _RowLoss | None:
+    parts = metric_of(underlying_scorer(scorer, estimator))
+    return _ROW_LOSSES.get(parts[:2]) if parts and not parts[2] and np.ndim(y) == 1 else None

@@ -1,0 +1,86 @@
+"""`permutation_test_score`."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+from sklearn.metrics import check_scoring
+from sklearn.utils import check_random_state
+
+from foldpar.api.fits import Fits, title_of
+from foldpar.api.routing import groups_of
+from foldpar.api.run import Run, whole
+from foldpar.api.splitting import split
+from foldpar.sklearn_private import check_arguments, take_rows
+from foldpar.splits import RowShelf, Split
+
+
+def permutation_test_score(
+    estimator: Any,
+    X: Any,
+    y: Any,
+    *,
+    groups: Any = None,
+    cv: Any = None,
+    n_permutations: int = 100,
+    n_jobs: int | None = None,
+    random_state: Any = 0,
+    verbose: int = 0,
+    scoring: Any = None,
+    params: dict[str, Any] | None = None,
+    executor: Any = None,
+) -> tuple[float, np.ndarray, float]:
+    """Compare a cross-validated score with those on shuffled targets.
+
+    Takes the arguments of `sklearn.model_selection.permutation_test_score`, and `executor` as
+    in `cross_validate`. Every fold of every permutation is a task of its own.
+
+    Returns
+    -------
+    score : float
+    permutation_scores : ndarray of shape (n_permutations,)
+    pvalue : float
+    """
+    check_arguments("permutation_test_score", locals())
+    with Run(title_of(estimator), executor, n_jobs, X, y, groups_of(groups, params)) as run:
+        scorer = check_scoring(estimator, scoring)
+        options = {"cv": cv, "scorer": scorer, "params": params, "error_score": "raise"}
+        fits = Fits(run, "permutation_test_score", estimator, **options)
+        splitting = fits.split()
+        with run.draws.of("permutations"):
+            rounds = _permuted(fits, groups, n_permutations, check_random_state(random_state))
+        rounds.insert(0, list(splitting.splits.values()))
+        splits = dict(enumerate(each for some in rounds for each in some))
+        job = fits.job(fits.recipe(), splitting._replace(splits=splits), run.draws.seed())
+        (records,) = run.execute([whole(job)])
+    scores = iter([records[0, index].test for index in splits])
+    means = np.array([np.mean([next(scores) for _ in some]) for some in rounds])
+    return means[0], means[1:], (np.sum(means[1:] >= means[0]) + 1.0) / (n_permutations + 1)
+
+
+def _permuted(fits: Fits, groups: Any, count: int, generator: Any) -> list[list[Split]]:
+    """The splits of each permutation: a stratified splitter depends on the shuffled y."""
+    data = fits.run.data
+    members = [np.arange(data.n_rows)]
+    if groups is not None:
+        members = [
+            np.flatnonzero(np.asarray(data.groups) == each) for each in np.unique(data.groups)
+        ]
+        if all(len(np.unique(np.asarray(data.y)[rows], axis=None)) == 1 for rows in members):
+            warnings.warn(
+                "Each group in `groups` has a single value of `y`, so shuffling within groups "
+                "changes nothing and the p-value means nothing.",
+                stacklevel=3,
+            )
+    shelf, rounds = RowShelf(data.n_rows), []
+    for _ in range(count):
+        order = np.arange(data.n_rows)
+        for rows in members:
+            order[rows] = generator.permutation(rows)
+        shuffled = take_rows(data.y, order)
+        splits = split(fits.splitter, data.X, shuffled, fits.routed.split, shelf=shelf).splits
+        stored = shelf.put(order)
+        rounds.append([each._replace(y_order=stored) for each in splits.values()])
+    return rounds

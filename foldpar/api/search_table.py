@@ -1,0 +1,205 @@
+"""The results of a search: scikit-learn's `cv_results_`, and what foldpar adds."""
+
+from __future__ import annotations
+
+import math
+import warnings
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from scipy.stats import rankdata
+
+from foldpar.api.fits import fill_in_failures
+from foldpar.api.result import CVResult
+from foldpar.engine.job import Records
+from foldpar.records import FoldRecord, NoScoreError, RunSummary, by_metric
+from foldpar.report import searches
+from foldpar.report.document import Document
+from foldpar.stats.scheme import Scheme
+from foldpar.stats.selection import corrected_score
+from foldpar.stats.summary import Bounds
+
+
+@dataclass
+class SearchTable:
+    """A fit that a race made needless has no record."""
+
+    title: str
+    candidates: list[dict[str, Any]]
+    records: Records
+    scheme: Scheme
+    run: RunSummary
+    bounds: dict[str, Bounds] = field(default_factory=dict)
+    train_scores: bool = False
+    is_race: bool = False
+    sign: int = 1  # -1 where lower scores are better
+    metric: str = ""  # the one that decides
+    best: int | None = None
+
+    def __post_init__(self) -> None:
+        self.records = dict(sorted(self.records.items()))
+        fill_in_failures(list(self.records.values()))
+        first = next(iter(self.records.values()))
+        self.metrics, self.is_multimetric = list(first.scores), isinstance(first.test, dict)
+        self.metric = self.metric or self.metrics[0]
+
+    @property
+    def fit_seconds(self) -> float:
+        return sum(each.elapsed for each in self.records.values())
+
+    def _matrix(self, values: list[Any], missing: float = math.nan) -> np.ndarray:
+        """One value for each record, as candidates by splits."""
+        matrix = np.full((len(self.candidates), self.scheme.n_splits), missing)
+        matrix[tuple(np.transpose(list(self.records)))] = values
+        return matrix
+
+    def scores(self, metric: str, part: str = "test") -> np.ndarray:
+        records = self.records.values()
+        return self._matrix([by_metric(getattr(each, part))[metric] for each in records])
+
+    def n_folds_run(self) -> np.ndarray:
+        return np.bincount([each for each, _ in self.records], minlength=len(self.candidates))
+
+    def cv_results(self) -> dict[str, Any]:
+        results: dict[str, Any] = {}
+        for name in ("fit_time", "score_time"):
+            times = self._matrix([getattr(each, name) for each in self.records.values()])
+            results[f"mean_{name}"] = np.nanmean(times, axis=1)
+            results[f"std_{name}"] = np.nanstd(times, axis=1)
+        results |= _parameter_columns(self.candidates)
+        results["params"] = self.candidates
+        for metric in self.metrics:
+            for part in ("test", "train") if self.train_scores else ("test",):
+                results |= self._score_columns(metric, part)
+        if self.is_race:
+            results["n_folds_run"] = self.n_folds_run()
+            results["dropped"] = results["n_folds_run"] < self.scheme.n_splits
+        return results
+
+    def _score_columns(self, metric: str, part: str) -> dict[str, np.ndarray]:
+        scores, key = self.scores(metric, part), f"{part}_{metric}"
+        columns = {f"split{index}_{key}": column for index, column in enumerate(scores.T)}
+        with np.errstate(invalid="ignore"):
+            means = columns[f"mean_{key}"] = scores.mean(axis=1)
+            columns[f"std_{key}"] = scores.std(axis=1)
+        if not np.isfinite(means[self.n_folds_run() == self.scheme.n_splits]).all():
+            warnings.warn(f"One or more of the {part} scores are non-finite: {means}", stacklevel=2)
+        if part == "test":
+            columns[f"rank_{key}"] = self._ranks(metric, means)
+        return columns
+
+    def _ranks(self, metric: str, means: np.ndarray) -> np.ndarray:
+        merits = means * (self.sign if metric == self.metric else 1)
+        failed = self._has_failed(metric)
+        if not np.isnan(merits[~failed]).all() and failed[merits == np.nanmax(merits)].any():
+            merits[failed] = np.nan  # an `error_score` of 0 would beat every negative score
+        ranks = rankdata(-merits, method="min", nan_policy="omit")
+        last = np.count_nonzero(~np.isnan(merits)) + 1
+        return np.where(np.isnan(ranks), last, ranks).astype(np.int32)
+
+    def _has_failed(self, metric: str) -> np.ndarray:
+        failed = [each.has_failed(metric) for each in self.records.values()]
+        return np.asarray(self._matrix(failed, 0).any(axis=1))
+
+    def require_a_score(self, results: dict[str, Any], metrics: list[str]) -> None:
+        if all(np.isnan(results[f"mean_test_{metric}"]).all() for metric in metrics):
+            failures = [each.failure for each in self.records.values() if each.failure]
+            cause = failures[0].message if failures else "the metric is undefined on some fold"
+            raise NoScoreError(
+                f"No candidate has a score: mean_test_{metrics[0]} is NaN for all of them. The "
+                f"first cause: {cause}",
+                failures,
+            )
+
+    def corrected_score(self) -> float:
+        scores = self.scores(self.metric)[~self._has_failed(self.metric)]
+        return self.sign * corrected_score(self.sign * scores, self.scheme.n_repeats)
+
+    def result(self, index: int | None) -> CVResult:
+        if index is None and self.best is None:
+            raise ValueError("With several metrics and refit=False, no candidate is the best.")
+        candidate = range(len(self.candidates))[self.best if index is None else index]  # type: ignore[index]
+        params, nothing = self.candidates[candidate], dict.fromkeys(self.metrics, math.nan)
+        folds = [
+            self.records.get((candidate, split))
+            or FoldRecord(candidate, split, nothing, nothing, params=params)
+            for split in range(self.scheme.n_splits)
+        ]
+        options = {"train_scores": self.train_scores}
+        return CVResult(self.title, folds, self.scheme, self.run, self.bounds, **options)
+
+    def document(self, results: dict[str, Any]) -> Document:
+        corrected = self.corrected_score()
+        records = list(self.records.values())
+        return searches.describe(
+            self.title,
+            results,
+            self.metrics,
+            self.metric,
+            corrected,
+            records,
+            self.scheme,
+            self.run,
+        )
+
+
+class SearchViews:
+    """What both searches and the result of `search_folds` offer."""
+
+    _table: SearchTable
+    cv_results_: dict[str, Any]
+
+    def _fitted_table(self) -> SearchTable:
+        return self._table
+
+    @property
+    def corrected_score_(self) -> float:
+        """`best_score_` without the optimism of having chosen the best. It needs no extra fits."""
+        return self._fitted_table().corrected_score()
+
+    def result(self, index: int | None = None) -> CVResult:
+        """The `CVResult` of one candidate; by default, of the best."""
+        return self._fitted_table().result(index)
+
+    def report(self) -> Document:
+        """The best candidates, the failures, and what the search cost. Print it."""
+        return self._fitted_table().document(self.cv_results_)
+
+    def to_frame(self) -> Any:
+        """`cv_results_` as a pandas table, best first, indexed by candidate."""
+        import pandas as pd
+
+        rank = f"rank_test_{self._fitted_table().metric}"
+        frame = pd.DataFrame(self.cv_results_).rename_axis("candidate")
+        leading = [key for key in frame if key.startswith(("param_", "mean_test_", "std_test_"))]
+        columns = dict.fromkeys([rank, *leading, *frame])
+        return frame[list(columns)].sort_values(rank, kind="stable")
+
+    def plot(self, param: str | None = None, *, ax: Any = None) -> Any:
+        """Draw the scores against a parameter; for a race and no `param`, draw the race."""
+        from foldpar.report import search_plots
+
+        table = self._fitted_table()
+        scores = table.scores(table.metric)
+        best = int(self.cv_results_[f"rank_test_{table.metric}"].argmin())
+        if table.is_race and param is None:
+            return search_plots.plot_race(ax, table.title, table.metric, scores, best, table.sign)
+        return search_plots.plot_by_parameter(
+            ax, table.title, table.metric, scores, best, table.candidates, param
+        )
+
+
+def _parameter_columns(candidates: list[dict[str, Any]]) -> dict[str, np.ma.MaskedArray]:
+    columns = {}
+    for name in dict.fromkeys(name for params in candidates for name in params):
+        given = {index: params[name] for index, params in enumerate(candidates) if name in params}
+        is_numeric = all(
+            isinstance(each, int | float | np.number | np.bool_) for each in given.values()
+        )
+        dtype = np.array(list(given.values())).dtype if is_numeric else object
+        values, mask = np.empty(len(candidates), dtype), np.ones(len(candidates), bool)
+        for index, value in given.items():
+            values[index], mask[index] = value, False
+        columns[f"param_{name}"] = np.ma.MaskedArray(values, mask)
+    return columns

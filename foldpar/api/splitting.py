@@ -1,0 +1,136 @@
+"""Choose a splitter, run it once in the caller, and check what it gives."""
+
+from __future__ import annotations
+
+import hashlib
+import numbers
+import warnings
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn import model_selection
+from sklearn.base import is_classifier
+
+from foldpar.sklearn_private import count_rows
+from foldpar.splits import RowShelf, Split
+from foldpar.stats.scheme import Kind, Scheme
+from foldpar.tasks.splitters import class_codes
+from foldpar.wording import counted
+
+
+class Splitting(NamedTuple):
+    splits: dict[int, Split]
+    scheme: Scheme
+
+
+def is_fold_count(cv: Any) -> bool:
+    return cv is None or isinstance(cv, numbers.Integral)
+
+
+def choose_splitter(cv: Any, y: Any, groups: Any, *, classifies: bool) -> Any:
+    """As scikit-learn chooses, except that a number of folds keeps groups apart."""
+    splitter = model_selection.check_cv(cv, y, classifier=classifies)
+    if groups is None or not is_fold_count(cv):
+        return splitter
+    if isinstance(splitter, model_selection.StratifiedKFold):
+        return model_selection.StratifiedGroupKFold(splitter.n_splits)
+    return model_selection.GroupKFold(splitter.n_splits)
+
+
+def classes_to_watch(estimator: Any, y: Any) -> np.ndarray | None:
+    return class_codes(y, certain=True) if is_classifier(estimator) else None
+
+
+def split(
+    splitter: Any,
+    X: Any,
+    y: Any,
+    params: dict[str, Any],
+    classes: np.ndarray | None = None,
+    shelf: RowShelf | None = None,
+) -> Splitting:
+    """With `classes`, warn of a test fold that holds a class which its training fold lacks."""
+    n_rows = count_rows(X)
+    name = type(splitter).__name__.replace("_CVIterableWrapper", "the given splits")
+    if type(splitter) is model_selection.LeaveOneOut and n_rows > 1:
+        # Its own `split` would list n - 1 rows n times.
+        splits = {row: Split(n_rows, None, range(row, row + 1)) for row in range(n_rows)}
+        if classes is not None:
+            _warn_of_unseen(np.flatnonzero(np.bincount(classes)[classes] == 1).tolist(), n_rows)
+        digest = b"leave one out of %d" % n_rows
+        return Splitting(splits, Scheme(name, "leave-one-out", n_rows, n_rows, 0, 1, False, digest))
+    survey = _Survey(n_rows, classes, shelf or RowShelf(n_rows))
+    survey.add_all(splitter.split(X, y, **params))
+    _warn_of_unseen(survey.with_unseen, len(survey.splits))
+    return Splitting(survey.splits, survey.scheme(name, getattr(splitter, "n_repeats", 1)))
+
+
+class _Survey:
+    def __init__(self, n_rows: int, classes: np.ndarray | None, shelf: RowShelf) -> None:
+        self.splits: dict[int, Split] = {}
+        self.with_unseen: list[int] = []
+        self._n_rows, self._classes = n_rows, classes
+        self._shelf = shelf
+        self._hasher = hashlib.sha256()
+        self._is_time_ordered, self._repeats_rows = True, False
+
+    def add_all(self, pairs: Iterable[tuple[Any, Any]]) -> None:
+        for index, (train, test) in enumerate(pairs):
+            train = self._checked(train, f"The training part of fold {index}")
+            test = self._checked(test, f"The test part of fold {index}")
+            stored = self.splits[index] = self._shelf.split(train, test)
+            self._hasher.update(stored.digest())
+            self._is_time_ordered = self._is_time_ordered and bool(train.max() < test.min())
+            if stored.train is not None and not self._repeats_rows:
+                self._repeats_rows = bool(np.bincount(train).max() > 1)
+            if self._classes is not None:
+                trained = np.bincount(self._classes[train], minlength=self._classes.max() + 1)
+                if not trained[self._classes[test]].all():
+                    self.with_unseen.append(index)
+        if not self.splits:
+            raise ValueError(
+                "No fits were performed. Was the CV iterator empty? Were there no candidates?"
+            )
+
+    def _checked(self, given: Any, part: str) -> np.ndarray:
+        rows = np.asarray(given)
+        if rows.dtype == bool and rows.shape == (self._n_rows,):
+            rows = np.flatnonzero(rows)
+        if rows.size == 0:
+            raise ValueError(f"{part} is empty. Use fewer folds, or check the splitter.")
+        if rows.ndim != 1 or rows.dtype.kind not in "iu":
+            raise ValueError(f"{part} must be row numbers or a mask; got {given!r:.60}.")
+        lowest, highest = rows.min(), rows.max()
+        if lowest < -self._n_rows or highest >= self._n_rows:
+            raise ValueError(
+                f"{part} names rows from {lowest} to {highest}, but X has {self._n_rows} rows."
+            )
+        return (rows % self._n_rows if lowest < 0 else rows).astype(np.intp, copy=False)
+
+    def scheme(self, name: str, n_repeats: int) -> Scheme:
+        splits = self.splits.values()
+        n_tested = sum(len(each.test) for each in splits)
+        kind: Kind = "resampled"
+        if len(splits) == 1:
+            kind = "single"
+        elif self._is_time_ordered:
+            kind = "time-ordered"
+        elif self._repeats_rows or name == "Bootstrap":
+            kind = "bootstrap"
+        elif n_tested == len(splits) == self._n_rows and all(s.train is None for s in splits):
+            kind = "leave-one-out"
+        ratio = n_tested / sum(each.n_train for each in splits)
+        ordered, digest = self._is_time_ordered, self._hasher.digest()
+        return Scheme(name, kind, len(splits), self._n_rows, ratio, n_repeats, ordered, digest)
+
+
+def _warn_of_unseen(folds: list[int], n_folds: int) -> None:
+    if folds:
+        warnings.warn(
+            f"In {len(folds)} of {counted(n_folds, 'fold')} (first in fold {folds[0]}), the test "
+            "rows hold a class that the training rows lack, so no model can get them right. If "
+            "the rows are sorted by class, use StratifiedKFold or shuffle=True; if a class is "
+            "very rare, merge or drop it.",
+            stacklevel=5,
+        )

@@ -1,0 +1,16 @@
+"""What statistics need to know of a set of splits."""
+
+from typing import Literal, NamedTuple
+
+Kind = Literal["resampled", "leave-one-out", "time-ordered", "bootstrap", "single"]
+
+
+class Scheme(NamedTuple):
+    name: str
+    kind: Kind
+    n_splits: int
+    n_rows: int
+    test_to_train: float  # mean test size over mean training size
+    n_repeats: int
+    is_time_ordered: bool  # every training row comes before every test row
+    digest: bytes  # equal for equal splits
