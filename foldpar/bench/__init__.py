@@ -1,0 +1,1 @@
+"""Time one job in several ways, for `foldpar bench` and the scripts in benchmarks/."""

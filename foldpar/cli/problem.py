@@ -1,0 +1,233 @@
+"""From a file and options to features, a target and a splitter."""
+
+from __future__ import annotations
+
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from pandas.api import types
+from sklearn import datasets, model_selection
+
+from foldpar.cli import cells, files
+from foldpar.cli.names import find, folded, suggestion
+from foldpar.tasks.splitters import class_codes
+from foldpar.wording import counted
+
+_BUNDLED = ["breast_cancer", "diabetes", "digits", "iris", "wine"]
+_MOST_CATEGORIES = 40  # where skrub too turns from categories to text
+_MOST_NUMBERED_CLASSES = 20
+
+
+@dataclass
+class Problem:
+    X: pd.DataFrame
+    y: np.ndarray
+    labels: np.ndarray | None  # where y holds codes for classes, their names
+    has_classes: bool
+    groups: np.ndarray | None
+    splitter: Any
+    lines: pd.Index  # of every row in the file, used or not
+    notes: list[str]
+
+    @property
+    def is_clean(self) -> bool:
+        """Whether any model can take X as it is."""
+        return all(map(types.is_numeric_dtype, self.X.dtypes)) and not self.X.isna().any(axis=None)
+
+
+def load(options: Any, wants_classes: bool | None) -> Problem:
+    """`wants_classes` is what the chosen models predict, if there are any."""
+    table, decimal, target = _table(options)
+    notes = []
+    lines, table = table.index, table[_has_value(table[target])]
+    if len(table) < len(lines):
+        notes.append(f"Left out {counted(len(lines) - len(table), 'row')} without a target.")
+    if len(table) < options.folds:
+        raise ValueError(
+            f"{counted(len(table), 'row')} with a target cannot make {options.folds} folds."
+        )
+    group, time = (each and find(each, table, "column") for each in (options.group, options.time))
+    dropped = {find(each, table, "column") for each in options.drops or ()}
+    as_text = {find(each, table, "column") for each in options.as_text or ()} | {group}
+    columns = {
+        name: each.map(str, "ignore")
+        if name in as_text
+        else cells.typed(each, decimal, options.date_format)
+        for name, each in table.items()
+        if name not in dropped or name in (target, group, time)
+    }
+    table = pd.DataFrame(columns)
+    for name in filter(None, (target, group, time)):
+        if table[name].isna().any():
+            line = table[name].isna().idxmax()
+            raise ValueError(
+                f"Column {name!r} has no value on line {line}, and every row needs one."
+            )
+    if time:
+        table = _in_time_order(table, time)
+    X = table.drop(columns=[name for name in table if name in {target, group, *dropped}])
+    if X.shape[1] == 0:
+        raise ValueError("No column is left to predict from.")
+    y, labels, has_classes = _target(table[target], options.task, wants_classes, notes)
+    notes.insert(0, f"Read {counted(len(lines), 'row')} of {Path(options.data).name}. {_kinds(X)}.")
+    splitter = _splitter(options, has_classes, table[time].to_numpy() if time else None)
+    groups = pd.factorize(table[group].str.strip(), sort=True)[0] if group else None
+    return Problem(X, y, labels, has_classes, groups, splitter, lines, notes)
+
+
+def _table(options: Any) -> tuple[pd.DataFrame, str, str]:
+    path = Path(options.data).expanduser()
+    if options.data in _BUNDLED and not path.is_file():
+        table = getattr(datasets, f"load_{options.data}")(as_frame=True).frame
+        table.index += 1
+        return table, ".", find(options.target or "target", table, "column")
+    if not path.is_file():
+        nearby = [each.name for each in path.parent.glob("*.*")] if path.parent.is_dir() else []
+        raise ValueError(
+            f"There is no file {str(path)!r}. {suggestion(path.name, _BUNDLED + nearby)}"
+        )
+    if options.target is None:
+        raise ValueError("Name the column to predict with --target.")
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", pd.errors.ParserWarning)  # it would drop surplus values
+        table, decimal = files.read(path, options)
+    table = _tidied(table)
+    return table, decimal, find(options.target, table, "column")
+
+
+def _tidied(table: pd.DataFrame) -> pd.DataFrame:
+    """Without what is only layout: empty rows and columns, repeated headers, a saved index."""
+    table = table.rename(columns=lambda name: str(name).strip()).dropna(how="all")
+    if repeated := [name for name, count in Counter(table.columns).items() if count > 1]:
+        raise ValueError(f"More than one column is named {repeated[0]!r}.")
+    for name in [each for each in table if each.startswith("Unnamed: ")]:
+        column = table[name].dropna()
+        if column.empty or (name == table.columns[0] and column.is_unique):
+            table = table.drop(columns=name)
+    if all(cells.is_text(each) for _, each in table.items()):
+        table = table[table.iloc[:, -1].astype(str).str.strip() != table.columns[-1]]
+    return table[table.count(axis=1) > 1] if table.shape[1] > 2 else table
+
+
+def _has_value(column: pd.Series) -> pd.Series:
+    if not cells.is_text(column):
+        return column.notna()
+    text = column.astype(str).str.strip()
+    marks = ["", "?"] if text[column.notna()].nunique() <= 3 else ["", "?", "-"]  # "+" and "-"
+    return column.notna() & ~text.isin(marks)
+
+
+def _in_time_order(table: pd.DataFrame, time: str) -> pd.DataFrame:
+    if cells.is_text(table[time]):
+        raise ValueError(
+            f"--time needs dates or numbers, and {time!r} holds {table[time].iloc[0]!r}. "
+            "If these are dates, give --date-format."
+        )
+    return table.sort_values(time, kind="stable")
+
+
+def _target(
+    column: pd.Series, task: str | None, wants_classes: bool | None, notes: list[str]
+) -> tuple[np.ndarray, np.ndarray | None, bool]:
+    is_numeric = types.is_numeric_dtype(column) and not types.is_bool_dtype(column)
+    y = column.to_numpy(float) if is_numeric else _one_spelling(column.astype(str), notes)
+    distinct = np.unique(y)
+    is_whole = is_numeric and bool((y == np.round(y)).all())
+    looks_like_classes = not is_numeric or (
+        len(distinct) <= _MOST_NUMBERED_CLASSES and class_codes(y) is not None
+    )
+    has_classes = next(
+        each
+        for each in (task and task == "classes", wants_classes, looks_like_classes)
+        if each is not None
+    )
+    if wants_classes not in (None, has_classes):
+        raise ValueError(f"--task {task} does not suit the model.")
+    if not has_classes:
+        if not is_numeric:
+            raise ValueError(
+                f"The target {column.name!r} holds text, such as {y[0]!r}: use a classifier."
+            )
+        notes.append(
+            f"The target {column.name!r} is taken for numbers, {y.min():g} to {y.max():g}."
+        )
+        return y, None, False
+    if len(distinct) < 2 or (2 * len(distinct) > len(y) and task is None):
+        raise ValueError(
+            f"The target {column.name!r} has {counted(len(distinct), 'distinct value')} in "
+            f"{len(y)} rows, which cannot be classes. Check --target and --model."
+        )
+    labels = distinct.astype(int) if is_whole else distinct
+    positive = f", of which {str(labels[1])!r} is positive" if len(labels) == 2 else ""
+    notes.append(f"The target {column.name!r} is taken for classes: {len(labels)}{positive}.")
+    return np.searchsorted(distinct, y), labels, True
+
+
+def _one_spelling(column: pd.Series, notes: list[str]) -> np.ndarray:
+    """Words that differ only in letter case are one class. Single letters are not."""
+    usual: dict[str, str] = {}
+    counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
+    spelling = {v: usual.setdefault(folded(v) if len(v) > 1 else v, v) for v in counts.index}
+    if merged := [f"{old!r} as {new!r}" for old, new in spelling.items() if old != new]:
+        notes.append(f"Read the class {', '.join(merged[:3])}{', ...' * (len(merged) > 3)}.")
+    return np.asarray(column.map(spelling).to_numpy(), dtype=str)
+
+
+def _kinds(X: pd.DataFrame) -> str:
+    def kind(column: pd.Series) -> str:
+        if types.is_numeric_dtype(column):
+            return "number"
+        if types.is_datetime64_any_dtype(column):
+            return "date"
+        return "category" if column.nunique() < _MOST_CATEGORIES else "text"
+
+    kinds = {name: kind(column) for name, column in X.items()}
+    parts = []
+    for each in ("number", "category", "text", "date"):
+        if names := [name for name in kinds if kinds[name] == each]:
+            listed = f" ({', '.join(names[:4])}{', ...' * (len(names) > 4)})" * (each != "number")
+            parts.append(f"{len(names)} {each}{listed}")
+    n_missing = int(X.isna().sum().sum())
+    return f"Columns: {', '.join(parts)}" + f"; {counted(n_missing, 'missing value')}" * bool(
+        n_missing
+    )
+
+
+class TimeSplit:
+    """`TimeSeriesSplit` over the distinct times of sorted rows, so that no time is cut in two."""
+
+    def __init__(self, times: np.ndarray, n_splits: int) -> None:
+        self._starts = np.append(np.unique(times, return_index=True)[1], len(times))
+        self.n_splits = n_splits
+        if len(self._starts) - 1 <= n_splits:
+            raise ValueError(
+                f"{n_splits} folds need more than {len(self._starts) - 1} distinct times."
+            )
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.n_splits
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Any, Any]]:
+        for _, test in model_selection.TimeSeriesSplit(self.n_splits).split(self._starts[:-1]):
+            start, stop = self._starts[test[0]], self._starts[test[-1] + 1]
+            yield np.arange(start), np.arange(start, stop)
+
+
+def _splitter(options: Any, has_classes: bool, times: np.ndarray | None) -> Any:
+    if options.repeats > 1 and (options.group or options.time):
+        raise ValueError("--repeats cannot be combined with --group or --time.")
+    if times is not None:
+        if options.group:
+            raise ValueError("Give either --time or --group.")
+        return TimeSplit(times, options.folds)
+    name = "Stratified" * has_classes + "Group" * bool(options.group) + "KFold"
+    settings = {"n_splits": options.folds, "random_state": options.random_state}
+    if options.repeats > 1:
+        return getattr(model_selection, f"Repeated{name}")(n_repeats=options.repeats, **settings)
+    return getattr(model_selection, name)(shuffle=True, **settings)

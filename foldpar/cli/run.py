@@ -1,0 +1,245 @@
+"""`foldpar run`."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import math
+import os
+import sys
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+from sklearn.base import clone
+
+import foldpar
+from foldpar.api.result import CVResult
+from foldpar.cli.models import Model, prepare
+from foldpar.cli.problem import Problem
+from foldpar.records import Failure
+from foldpar.wording import plain
+
+
+class Outcome(NamedTuple):
+    shown: Any  # what is printed
+    drawn: Any  # what is plotted
+    results: dict[str, CVResult]  # the best first
+    failures: list[Failure]
+    details: dict[str, Any]  # for the JSON
+
+
+def run_command(options: Any) -> bool:
+    """Returns whether every fold succeeded."""
+    executor = _executor(options)
+    check_outputs(options.data, options.plot, options.predictions)
+    if options.race and not options.grids:
+        raise ValueError("--race needs a --grid to race.")
+    with _output_diverted() if options.as_json else contextlib.nullcontext():
+        problem, models, scoring = prepare(options)
+        print(*map(plain, problem.notes), "", sep="\n", flush=True)
+        outcome = _Job(problem, scoring, executor, options).run(models)
+    print(
+        json.dumps(_as_json(outcome, problem, options), indent=2)
+        if options.as_json
+        else outcome.shown
+    )
+    if options.predictions:
+        _predictions(outcome.results, problem).to_csv(options.predictions, index=False)
+    if options.plot:
+        outcome.drawn.plot().figure.savefig(options.plot, dpi=120)
+    return not outcome.failures
+
+
+def _executor(options: Any) -> foldpar.Executor:
+    if options.scheduler and options.backend not in ("auto", "dask"):
+        raise ValueError(f"--scheduler contradicts --backend {options.backend}.")
+    names = ("fold_timeout", "retries", "checkpoint", "random_state", "share_work", "fresh_workers")
+    return foldpar.Executor(
+        address_of(options.scheduler) or options.backend,
+        n_jobs=options.jobs,
+        devices=options.devices or None,
+        progress="auto" if options.progress is None else options.progress,
+        **{name: getattr(options, name) for name in names},
+    )
+
+
+def address_of(scheduler: str | None) -> str | None:
+    return scheduler if not scheduler or "://" in scheduler else f"tcp://{scheduler}"
+
+
+def check_outputs(data: str | None, plot: Path | None, predictions: Path | None = None) -> None:
+    """Before any fit, so that hours of work do not end in a file that cannot be written."""
+    for path in filter(None, (plot, predictions)):
+        if path.is_dir() or not os.access(path.parent, os.W_OK):
+            raise ValueError(f"Cannot write {path}: give a file name in a folder that exists.")
+        if data and path.exists() and Path(data).exists() and path.samefile(data):
+            raise ValueError(f"Writing {path} would overwrite the data.")
+    if plot:
+        import matplotlib
+
+        matplotlib.use("agg")
+        if plot.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
+            raise ValueError(f"--plot must end in .png, .svg, .pdf or .jpg; got {plot.name!r}.")
+
+
+@contextlib.contextmanager
+def _output_diverted() -> Iterator[None]:
+    """Send standard output to standard error: also that of native code and of workers."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, 1)
+        os.close(kept)
+
+
+class _Job:
+    def __init__(self, problem: Problem, scoring: Any, executor: Any, options: Any) -> None:
+        self._problem, self._options = problem, options
+        self._metric = scoring[0] if scoring else "score"
+        self._common = {"cv": problem.splitter, "scoring": scoring, "executor": executor}
+
+    def run(self, models: dict[str, Model]) -> Outcome:
+        if len(models) > 1:
+            return self._compare(models)
+        ((name, model),) = models.items()
+        if model.grid:
+            return self._search(name, model)
+        result = self._validate(model.estimator)
+        return Outcome(result, result, {name: result}, result.failures, {})
+
+    def _validate(self, estimator: Any) -> CVResult:
+        problem, method = self._problem, None
+        if self._options.predictions:
+            has_chances = problem.has_classes and hasattr(estimator, "predict_proba")
+            method = "predict_proba" if has_chances else "predict"
+        options = {"groups": problem.groups, "return_predictions": method, **self._common}
+        return foldpar.cross_validate(estimator, problem.X, problem.y, **options)
+
+    def _search(self, name: str, model: Model) -> Outcome:
+        problem = self._problem
+        search = foldpar.GridSearchCV(
+            model.estimator, model.grid, refit=False, race=self._options.race, **self._common
+        )
+        search.fit(problem.X, problem.y, groups=problem.groups)
+        best = int(search.cv_results_[f"rank_test_{self._metric}"].argmin())
+        params, result = search.cv_results_["params"][best], search.result(best)
+        failures = [
+            each
+            for index in range(len(search.cv_results_["params"]))
+            for each in search.result(index).failures
+        ]
+        if self._options.predictions:
+            winner = clone(model.estimator).set_params(**params)
+            result.predictions = self._validate(winner).predictions
+        details = {
+            "best_params": {key.removeprefix(model.prefix): value for key, value in params.items()},
+            "corrected_score": search.corrected_score_,
+        }
+        shown = f"{search.report()}".replace(model.prefix, "")
+        return Outcome(shown, search, {name: result}, failures, details)
+
+    def _compare(self, models: dict[str, Model]) -> Outcome:
+        """A model with a grid is tuned inside each fold, so that the comparison is fair."""
+        problem = self._problem
+        estimators = {
+            name: self._nested(each) if each.grid else each.estimator
+            for name, each in models.items()
+        }
+        if self._options.predictions:
+            comparison = foldpar.compare(
+                {name: self._validate(each) for name, each in estimators.items()}
+            )
+        else:
+            data = problem.X, problem.y
+            comparison = foldpar.compare(estimators, *data, groups=problem.groups, **self._common)
+        results = {name: comparison.results[name] for name in comparison.ranking}
+        details = {
+            "ranking": comparison.ranking,
+            "models": {name: {"metrics": _metrics(each)} for name, each in results.items()},
+            "differences": {
+                name: comparison.differences[name, comparison.best]._asdict()
+                for name in comparison.ranking[1:]
+            },
+        }
+        failures = [failure for each in results.values() for failure in each.failures]
+        return Outcome(comparison, comparison, results, failures, details)
+
+    def _nested(self, model: Model) -> Any:
+        from sklearn.model_selection import TimeSeriesSplit
+
+        cv = TimeSeriesSplit(self._options.folds) if self._options.time else self._problem.splitter
+        scoring = self._metric if self._common["scoring"] else None
+        return foldpar.GridSearchCV(
+            model.estimator, model.grid, cv=cv, scoring=scoring, race=self._options.race
+        )
+
+
+def _metrics(result: CVResult) -> dict[str, Any]:
+    metrics = {}
+    for name in result.metrics:
+        summary = result.summary(name)
+        metrics[name] = {
+            **{key: getattr(summary, key) for key in ("mean", "variance", "std", "standard_error")},
+            "interval": summary.interval() if summary.method else None,
+            "folds": result[f"test_{name}"].tolist(),
+        }
+    return metrics
+
+
+def _as_json(outcome: Outcome, problem: Problem, options: Any) -> Any:
+    name, result = next(iter(outcome.results.items()))
+    return _json_ready(
+        {
+            "model": name,
+            "metrics": _metrics(result),
+            **outcome.details,
+            "failures": [
+                {"fold": f.fold, "kind": f.kind, "message": f.message} for f in outcome.failures
+            ],
+            "rows": len(problem.y),
+            "rows_without_target": len(problem.lines) - len(problem.y),
+            "task": "classes" if problem.has_classes else "numbers",
+            "random_state": options.random_state,
+            "run": asdict(result.run),
+        }
+    )
+
+
+def _json_ready(value: Any) -> Any:
+    """JSON has no NaN, and no sets or the like."""
+    if isinstance(value, dict):
+        return {str(key): _json_ready(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return [_json_ready(each) for each in value]
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    return value if isinstance(value, int | str | None) else repr(value)
+
+
+def _predictions(results: dict[str, CVResult], problem: Problem) -> pd.DataFrame:
+    """A line for each row of the file, in its order; with repeats, one for each repeat."""
+    table = None
+    for name, result in results.items():
+        if (made := result.predictions) is None:
+            continue
+        columns: dict[str, Any] = {"prediction": made.values}
+        if problem.labels is not None:
+            has_chances = made.classes is not None
+            codes = made.values.argmax(axis=1) if has_chances else made.values
+            columns = {"prediction": problem.labels[codes].astype(str)}
+            chances = zip(problem.labels, made.values.T, strict=True) if has_chances else ()
+            columns |= {f"p_{label}": column for label, column in chances}
+        prefix = f"{name} " * (len(results) > 1)
+        place = {"row": problem.lines.get_indexer(problem.X.index[made.row]), "fold": made.split}
+        own = pd.DataFrame(place | {prefix + key: value for key, value in columns.items()})
+        table = own if table is None else table.merge(own, how="outer", on=["row", "fold"])
+    every_row = pd.DataFrame({"row": range(len(problem.lines))})
+    if table is None:
+        return every_row
+    return every_row.merge(table.astype({"fold": "Int64"}), how="left", on="row")
