@@ -45,6 +45,20 @@ def has_callbacks(estimator: Any) -> bool:
     return bool(getattr(estimator, "_skl_callbacks", None))
 
 
+def root_callback_context(estimator: Any, n_subtasks: int) -> Any:
+    return estimator._init_callback_context(max_subtasks=n_subtasks)
+
+
+def callback_metadata(estimator: Any, weights: Any) -> tuple[Any, Any]:
+    """For the hooks at the beginning and at the end of a task."""
+    if weights is None:
+        return None, None
+    if not hasattr(estimator, "_get_manual_callback_params"):  # before 1.10
+        return ({"sample_weight": weights},) * 2
+    hooks = estimator._get_manual_callback_params(weights)
+    return hooks["on_fit_task_begin"], hooks["on_fit_task_end"]
+
+
 def named_scorers(scorer: Any) -> dict[str, Any] | None:
     """The parts of a scorer of several metrics."""
     return scorer._scorers if isinstance(scorer, _MultimetricScorer) else None

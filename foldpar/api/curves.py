@@ -84,7 +84,7 @@ def learning_curve(
             recipe = fits.recipe(train_scores=True)
             announce = announcer(verbose, len(splitting.splits), train=True)
             jobs = [fits.job(recipe, each, seed, finish=announce) for each in splittings]
-            by_size = run.execute([whole(job) for job in reversed(jobs)])[::-1]  # longest first
+            by_size = run.execute([whole(job) for job in jobs])
             table = [[records[0, index] for index in splitting.splits] for records in by_size]
             report_failures([each for row in table for each in row], error_score)
             curve = _columns(table, "train", "test", "fit_time", "score_time")

@@ -16,12 +16,14 @@ from foldpar.api.search import GridSearchCV, RandomizedSearchCV
 from foldpar.engine.job import Job, Plan, Records, Wave
 from foldpar.generators import generators_kept, generators_to_myself, seed_generators
 from foldpar.records import Failure, FoldRecord
+from foldpar.sklearn_private import has_callbacks
 from foldpar.tasks.data import FoldData, Table
 from foldpar.tasks.estimator import EstimatorRecipe, OuterFoldRecipe
 
 
 def _is_search(estimator: Any) -> bool:
-    return type(estimator) in (GridSearchCV, RandomizedSearchCV) and bool(estimator.refit)
+    is_ours = type(estimator) in (GridSearchCV, RandomizedSearchCV)
+    return is_ours and bool(estimator.refit) and not has_callbacks(estimator)
 
 
 def executor_of(estimator: Any, executor: Any) -> Any:

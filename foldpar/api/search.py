@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import numbers
 import warnings
@@ -11,10 +12,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import model_selection
 from sklearn.base import is_classifier
+from sklearn.callback import with_callbacks
 from sklearn.metrics import check_scoring
 from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.validation import check_is_fitted
 
+from foldpar.api.callbacks import Reporter, in_the_caller
 from foldpar.api.executor import portable
 from foldpar.api.fits import Fits, announcer, report_failures, title_of
 from foldpar.api.racing import check_race, race
@@ -25,7 +28,13 @@ from foldpar.api.search_table import SearchTable, SearchViews
 from foldpar.api.splitting import Splitting, choose_splitter, classes_to_watch, is_fold_count, split
 from foldpar.engine.job import Plan, Wave
 from foldpar.records import FoldRecord
-from foldpar.sklearn_private import accepts_weights, check_parameters, count_rows, named_scorers
+from foldpar.sklearn_private import (
+    accepts_weights,
+    check_parameters,
+    count_rows,
+    has_callbacks,
+    named_scorers,
+)
 from foldpar.splits import Split
 from foldpar.tasks.data import FoldData, running_fold
 from foldpar.tasks.estimator import REFIT_INDEX
@@ -54,6 +63,7 @@ class _Search(SearchViews):
     def _candidates(self) -> list[dict[str, Any]]:
         raise NotImplementedError
 
+    @with_callbacks
     def fit(self, X: Any, y: Any = None, **params: Any) -> Any:
         """Cross-validate every candidate, choose the best and, with `refit`, fit it on all rows.
 
@@ -72,8 +82,17 @@ class _Search(SearchViews):
         groups = params.get("groups")
         if groups is None and (fold := running_fold.get()) and fold.split.n_train == count_rows(X):
             groups = self._groups_from(fold)
-        with Run(title_of(self), self.executor, self.n_jobs, X, y, groups) as run:
-            run.execute([self._search_and_refit(self._set_up(run, params, run.draws))])
+        reports = has_callbacks(self)
+        executor = in_the_caller(self.executor, self.n_jobs) if reports else self.executor
+        with Run(title_of(self), executor, self.n_jobs, X, y, groups) as run:
+            set_up = self._set_up(run, params, run.draws)
+            reporter = Reporter(self) if reports else None
+            with (
+                reporter.task(reporter.root, (X, y), params)
+                if reporter
+                else contextlib.nullcontext()
+            ):
+                run.execute([self._search_and_refit(set_up, reporter)])
         return self
 
     def _groups_from(self, outer: FoldData) -> Any:
@@ -164,8 +183,9 @@ class _Search(SearchViews):
         names_one = isinstance(self.refit, str) and self.refit in metrics
         if not names_one and self.refit is not False and not callable(self.refit):
             raise ValueError(
-                "For multi-metric scoring, the parameter refit must be set to a scorer key, to a "
-                f"callable, or to False. The keys are {list(metrics)}; {self.refit!r} was passed."
+                "For multi-metric scoring, the parameter refit must be set to a scorer key or a "
+                f"callable to refit with, or to False. The keys are {list(metrics)}; "
+                f"{self.refit!r} was passed."
             )
 
     def _watch(self) -> Any:
@@ -220,8 +240,9 @@ class _Search(SearchViews):
             raise IndexError("best_index_ index out of range")
         return index
 
-    def _search_and_refit(self, set_up: _SetUp) -> Plan[None]:
-        yield from self._choose(set_up)
+    def _search_and_refit(self, set_up: _SetUp, reporter: Reporter | None = None) -> Plan[None]:
+        with reporter.searching(set_up.job) if reporter else contextlib.nullcontext():
+            yield from self._choose(set_up)
         if self.refit:
             job = replace(
                 set_up.job,
@@ -234,6 +255,8 @@ class _Search(SearchViews):
                 raises=True,
                 finish=None,
             )
+            if reporter:
+                reporter.refitting(job)
             (record,) = (yield Wave(job)).values()
             self._adopt(record.extras["estimator"], record.fit_time)
 
@@ -245,15 +268,6 @@ class _Search(SearchViews):
     def _fitted_table(self) -> SearchTable:
         check_is_fitted(self, "cv_results_")
         return self._table
-
-    def set_callbacks(self, *callbacks: Any) -> Any:
-        """Refused: scikit-learn's callbacks cannot report from another machine."""
-        if callbacks:
-            raise NotImplementedError(
-                "foldpar's searches do not take scikit-learn's callbacks. To follow a search, use "
-                "executor=Executor(on_fold=...) or Executor(progress=True)."
-            )
-        return self
 
     def __sklearn_clone__(self) -> Any:
         detached = copy.copy(self)  # a Dask client cannot be copied, only shared

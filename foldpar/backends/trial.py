@@ -20,6 +20,8 @@ _TRUSTED = {"foldpar", "numpy", "pandas", "polars", "pyarrow", "scipy", "sklearn
 _TRIAL_SECONDS = 0.3
 _START_SECONDS = 1.0  # about what starting workers costs
 _MOST_SECONDS = 2.0
+_BLINK_SECONDS = 0.02  # a job this short may lose more on the way to warm workers than it gains
+_MOST_REMEMBERED = 1000
 
 
 class _TooSlow(BaseException):
@@ -30,22 +32,29 @@ class TrialBackend:
     """Starts in the caller, and hands over to local workers as soon as they would pay."""
 
     _spent = 0.0  # over all calls: many tiny jobs are worth warm workers too
+    _took: dict[tuple[str, ...], dict[bool, float]] = {}  # by cargo, then by "on workers"
 
     def __init__(self, workers: LocalBackend) -> None:
         self._workers = workers
         self._caller = SerialBackend()
-        self._is_trying = not pool.is_warm()
+        self._is_trying = True
+        self._is_cold = not pool.is_warm()
+        self._tokens: tuple[str, ...] = ()
+        self._opened = time.perf_counter()
         self._caller_has: int | None = None
         self._caller_ran = self._workers_ran = False
 
     def describe(self) -> str:
         if not self._workers_ran:
-            return "in the caller (too small to start workers)"
+            return "in the caller (too small for workers)"
         return ("in the caller, then " if self._caller_ran else "") + self._workers.describe()
 
     def prepare(self, cargo: Sequence[Cargo]) -> None:
         self._workers.prepare(cargo)
-        self._is_trying = self._is_trying and _is_tiny(cargo)
+        self._tokens = self._tokens or tuple(each.parcel.token for each in cargo)
+        took = self._took.get(self._tokens, {})
+        is_quicker_here = took.get(False, 0) < took.get(True, 0) < _BLINK_SECONDS
+        self._is_trying &= (self._is_cold or is_quicker_here) and _is_tiny(cargo)
 
     def capacity(self) -> Capacity:
         if self._is_trying or self._caller_has is not None:
@@ -53,9 +62,13 @@ class TrialBackend:
         return self._workers.capacity()
 
     def submit(self, batch: Batch) -> None:
-        ends_soon = (batch.seconds_left or 0) < _START_SECONDS
-        if TrialBackend._spent > (_MOST_SECONDS if ends_soon else _TRIAL_SECONDS):
-            self._is_trying = False
+        left = batch.seconds_left or 0
+        if self._is_cold:
+            self._is_trying &= self._spent < (
+                _MOST_SECONDS if left < _START_SECONDS else _TRIAL_SECONDS
+            )
+        else:
+            self._is_trying &= left < _BLINK_SECONDS
         backend: Backend = self._caller if self._is_trying else self._workers
         if self._is_trying:
             self._caller_has, self._caller_ran = batch.id, True
@@ -80,6 +93,10 @@ class TrialBackend:
         return events
 
     def close(self) -> None:
+        if len(self._took) > _MOST_REMEMBERED:
+            self._took.clear()
+        seconds = time.perf_counter() - self._opened
+        self._took.setdefault(self._tokens, {})[self._workers_ran] = seconds
         self._caller.close()
         self._workers.close()
 

@@ -111,15 +111,19 @@ class EstimatorRecipe(Recipe):
         X, y = fold.features("train", pairwise=pairwise), fold.targets("train")
         fit_params = self.fit_params.take(fold.rows("train"))
         try:
-            model = self._fit(model, fold, (X,) if y is None else (X, y), fit_params)
+            model = self._fit(model, candidate, fold, (X,) if y is None else (X, y), fit_params)
         except FIT_ERRORS as error:
             return self._failed(candidate, fold, error, time.perf_counter() - started)
-        del X, y
         record = FoldRecord(candidate, fold.index, fit_time=time.perf_counter() - started)
-        self._examine_model(record, fold, model, pairwise)
+        # The very rows that it was fitted on, as in scikit-learn; else their memory is let go.
+        at_hand = {"train": X} if self.train_scores else {}
+        del X, y
+        self._examine_model(record, fold, model, pairwise, at_hand)
         return record
 
-    def _fit(self, model: Any, fold: FoldData, data: tuple[Any, ...], params: Params) -> Any:
+    def _fit(
+        self, model: Any, candidate: int, fold: FoldData, data: tuple[Any, ...], params: Params
+    ) -> Any:
         seed_generators(fold.seed)
         model.fit(*data, **params)
         return model
@@ -135,8 +139,8 @@ class EstimatorRecipe(Recipe):
             self.fit_params.take(fold.rows("train")),
             {part: Table(fold.features(part, pairwise=pairwise)) for part in parts},
         )
-        several = self.train_scores or self.predict or len(self.scoring.metrics) > 1  # type: ignore[union-attr]
-        walk = Walk(fold.seed, by_answers=by_answers, asked_repeatedly=bool(several))
+        n_questions = len(self.scoring.metrics if self.scoring else ()) + bool(self.predict)
+        walk = Walk(fold.seed, by_answers, self.train_scores, asked_repeatedly=n_questions > 1)
         for fit in walk.fit({each: plan.chain_of(spec) for each, spec in specs.items()}, inputs):
             if fit.error is not None:
                 yield self._failed(fit.candidate, fold, fit.error, fit.seconds)
@@ -147,15 +151,17 @@ class EstimatorRecipe(Recipe):
                 seed_generators(fold.seed)
                 self._examine(record, fold, fit.answers)
             else:
-                self._examine_model(record, fold, _assemble(specs[fit.candidate], fit), pairwise)
+                model = _assemble(specs[fit.candidate], fit)
+                self._examine_model(record, fold, model, pairwise, {})
             yield record
 
     def _examine_model(
-        self, record: FoldRecord, fold: FoldData, model: Any, pairwise: bool
+        self, record: FoldRecord, fold: FoldData, model: Any, pairwise: bool, at_hand: Params
     ) -> None:
-        parts = self._parts()
         seed_generators(fold.seed)
-        answers = {each: Answers(model, fold.features(each, pairwise=pairwise)) for each in parts}
+        lacking = (part for part in self._parts() if part not in at_hand)
+        features = at_hand | {part: fold.features(part, pairwise=pairwise) for part in lacking}
+        answers = {part: Answers(model, X) for part, X in features.items()}
         self._examine(record, fold, answers)
         if self.keep_model:
             record.extras = {**(record.extras or {}), "estimator": model}
@@ -212,7 +218,9 @@ class OuterFoldRecipe(EstimatorRecipe):
     search: Any = None  # its results are in; it lacks only the refitted model
     search_seed: int = 0
 
-    def _fit(self, model: Any, fold: FoldData, data: tuple[Any, ...], params: Params) -> Any:
+    def _fit(
+        self, model: Any, candidate: int, fold: FoldData, data: tuple[Any, ...], params: Params
+    ) -> Any:
         seed_generators(fold_seed(self.search_seed, REFIT_INDEX))
         started = time.perf_counter()
         model.fit(*data, **params)

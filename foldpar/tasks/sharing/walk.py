@@ -49,7 +49,10 @@ class _Unshareable(Exception):
 class Walk:
     """Fits a group of candidates on one fold. Those that it does not yield must run alone."""
 
-    def __init__(self, seed: int, *, by_answers: bool, asked_repeatedly: bool) -> None:
+    def __init__(
+        self, seed: int, by_answers: bool, scores_training: bool, *, asked_repeatedly: bool
+    ) -> None:
+        self._scores_training = scores_training
         self._seed = seed
         self._by_answers = by_answers
         self._asked_repeatedly = asked_repeatedly
@@ -108,7 +111,8 @@ class Walk:
             model = spec.build()
             restore_generators(states)
             self._fits += 1
-            yield self._fit_plainly(position, model, inputs, family.is_last)
+            with contextlib.suppress(_Unshareable):
+                yield self._fit_plainly(position, model, inputs, family.is_last)
 
     def _fit_plainly(
         self, position: int, model: Any, inputs: Inputs, is_last: bool
@@ -126,13 +130,15 @@ class Walk:
         except FIT_ERRORS as error:
             return Reading(position, model, time.perf_counter() - started), error
         seconds = time.perf_counter() - started
-        # In a pipeline, later steps would see what this one wrote into y.
-        output = output if is_last or _equal(y, inputs.y.values) else None
+        # Alone, later steps would see what this one wrote into y, and the scorer what it did to X.
+        wrote_to_y = not is_last and not _equal(y, inputs.y.values)
+        if wrote_to_y or (self._scores_training and not _equal(X, inputs.X.values)):
+            raise _Unshareable
         return Reading(position, model, seconds, output), {} if is_last else generator_states()
 
     def _outputs(self, reading: Reading, inputs: Inputs) -> Inputs | None:
         """The fold as the next step sees it, or None if that cannot be shared."""
-        if reading.output is None or not fits_in_memory(getattr(reading.output, "nbytes", 0)):
+        if not fits_in_memory(getattr(reading.output, "nbytes", 0)):
             return None
         with contextlib.suppress(*FIT_ERRORS):
             mark = generators_mark()

@@ -1,0 +1,78 @@
+"""Report a search to scikit-learn's callbacks, which live in the caller."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+from foldpar.api.executor import Executor
+from foldpar.api.routing import is_routing
+from foldpar.engine.job import Job
+from foldpar.sklearn_private import callback_metadata, root_callback_context
+from foldpar.tasks.data import FoldData
+from foldpar.tasks.estimator import EstimatorRecipe
+from foldpar.tasks.recipe import Params
+
+
+def in_the_caller(executor: Any, n_jobs: int | None) -> Executor:
+    settings = Executor.of(executor, n_jobs)
+    is_parallel = settings.backend not in ("auto", "serial") or settings.n_jobs not in (None, 1)
+    if is_parallel or settings.needs_isolation:
+        raise NotImplementedError(
+            "With set_callbacks a search runs in the caller, so it takes no n_jobs or parallel "
+            "executor. To follow a parallel search, use Executor(on_fold=...) in their place."
+        )
+    return replace(settings, backend="serial", share_work=False)
+
+
+class Reporter:
+    """Opens the same tree of tasks as scikit-learn's searches."""
+
+    def __init__(self, search: Any) -> None:
+        self._search = search
+        self.root = root_callback_context(search, n_subtasks=1 + (search.refit is not False))
+
+    @contextlib.contextmanager
+    def task(self, context: Any, data: tuple[Any, ...], params: Params) -> Iterator[None]:
+        weights = None if is_routing() else params.get("sample_weight")
+        begin, end = callback_metadata(self._search, weights)
+        given = {"estimator": self._search, **dict(zip("Xy", data, strict=False))}
+        context.call_on_fit_task_begin(**given, metadata=begin)
+        try:
+            yield
+        finally:
+            context.call_on_fit_task_end(**given, metadata=end)
+
+    @contextlib.contextmanager
+    def searching(self, job: Job) -> Iterator[None]:
+        size = len(job.candidates) * len(job.splits)
+        context = self.root.subcontext("search", max_subtasks=size, sequential_subtasks=False)
+        fits = [context.subcontext("candidate-split-evaluation", each) for each in range(size)]
+        self._attach(job, fits)
+        with self.task(context, (), {}):
+            yield
+
+    def refitting(self, job: Job) -> None:
+        self._attach(job, [self.root.subcontext("refit-with-best-params")])
+
+    def _attach(self, job: Job, contexts: list[Any]) -> None:
+        keys = ((each, index) for each in range(len(job.candidates)) for index in job.splits)
+        own = {"reporter": self, "contexts": dict(zip(keys, contexts, strict=True))}
+        job.recipe = _ReportingRecipe(**(vars(job.recipe) | own))
+        for cargo in job.cargo:
+            cargo.inert = True  # a copy of a callback would keep its findings to itself
+
+
+@dataclass
+class _ReportingRecipe(EstimatorRecipe):
+    reporter: Any = None
+    contexts: Any = None
+
+    def _fit(
+        self, model: Any, candidate: int, fold: FoldData, data: tuple[Any, ...], params: Params
+    ) -> Any:
+        context = self.contexts[candidate, fold.index]
+        with context.propagate_callback_context(model), self.reporter.task(context, data, params):
+            return super()._fit(model, candidate, fold, data, params)

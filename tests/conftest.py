@@ -1,0 +1,52 @@
+import logging
+import os
+
+import pytest
+from sklearn import datasets
+
+os.environ.setdefault("KERAS_BACKEND", "torch")
+os.environ.setdefault("MPLBACKEND", "agg")
+
+
+@pytest.fixture(scope="session")
+def client():
+    from distributed import Client
+
+    before = dict(os.environ)
+    with Client(
+        n_workers=2,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        silence_logs=logging.CRITICAL,
+        set_as_default=False,
+    ) as client:
+        for added in os.environ.keys() - before.keys():  # the nannies' thread limits
+            del os.environ[added]
+        yield client
+
+
+@pytest.fixture(params=["serial", "local", "dask"])
+def backend(request):
+    return request.getfixturevalue("client") if request.param == "dask" else request.param
+
+
+@pytest.fixture(params=["local", "dask"])
+def workers(request):
+    """A backend whose fits run in other processes."""
+    return request.getfixturevalue("client") if request.param == "dask" else request.param
+
+
+@pytest.fixture(scope="session")
+def iris():
+    return datasets.load_iris(return_X_y=True)
+
+
+@pytest.fixture(scope="session")
+def cancer():
+    return datasets.load_breast_cancer(return_X_y=True)
+
+
+@pytest.fixture(scope="session")
+def diabetes():
+    return datasets.load_diabetes(return_X_y=True)
