@@ -3,9 +3,18 @@ import os
 
 import pytest
 from sklearn import datasets
+from support import scripts
 
 os.environ.setdefault("KERAS_BACKEND", "torch")
 os.environ.setdefault("MPLBACKEND", "agg")
+
+
+@pytest.fixture(autouse=True)
+def _no_script_outlives_its_test():
+    yield
+    while scripts:
+        with scripts.pop() as script:
+            script.kill()
 
 
 @pytest.fixture(scope="session")

@@ -17,6 +17,7 @@ from sklearn.base import BaseEstimator, RegressorMixin
 
 ROWS = np.arange(40.0).reshape(20, 2)
 TARGETS = np.arange(20.0)
+scripts = []  # those that the current test has started
 
 
 class Scripted(RegressorMixin, BaseEstimator):
@@ -84,7 +85,7 @@ def address_of(backend):
 def start_script(folder, source, *arguments, env=None):
     path = Path(folder, "script.py")
     path.write_text(textwrap.dedent(source))
-    return subprocess.Popen(
+    script = subprocess.Popen(
         [sys.executable, str(path), *map(str, arguments)],
         cwd=folder,
         env=os.environ | (env or {}),
@@ -93,6 +94,8 @@ def start_script(folder, source, *arguments, env=None):
         text=True,
         start_new_session=True,
     )
+    scripts.append(script)
+    return script
 
 
 def run_script(folder, source, *arguments, env=None):

@@ -36,6 +36,7 @@ def test_every_candidate_and_fold_ends_exactly_once(shapes, n_splits, retries, r
         capacity = Capacity(slots, cores=4, overflow=max(slots - 1, 0))
         running |= {each.id: units_of(each) for each in scheduler.dispatch(capacity, now)}
         if running:
+            scheduler.hear(random.choice(sorted(running)), now)
             batch = min(running) if is_calm else random.choice(sorted(running))
             units = running.pop(batch)
             scheduler.hear(batch, now)
@@ -97,6 +98,17 @@ def test_the_remainder_of_long_folds_runs_together(seconds, overflow, last_start
 def test_spare_cores_become_threads():
     _, dispatches = simulate([[[0]]], 5, lambda _: 1, Capacity(16, 16))
     assert [each.threads for _, each in dispatches] == [3] * 5
+
+
+def test_tasks_batched_behind_a_slow_one_are_taken_back():
+    scheduler = Scheduler(0)
+    scheduler.costs.learn("job", None, 1e-4)
+    scheduler.add("job", "job", [[0]], range(4))
+    (first,) = scheduler.dispatch(Capacity(2), 0)
+    scheduler.hear(first.id, 0)
+    scheduler.finish(first.id, 0, 0, 1e-4)
+    assert scheduler.dispatch(Capacity(2), 0.1) == []
+    assert [units_of(each) for each in scheduler.dispatch(Capacity(2), 1)] == [[(0, 2), (0, 3)]]
 
 
 def test_a_lost_node_uses_up_no_retry():

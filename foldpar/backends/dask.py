@@ -171,11 +171,7 @@ class DaskBackend:
                 future = self.call(
                     "foldpar.backends.dask_worker:run", request, deliveries, **options
                 )
-                try:
-                    with _import_errors_explained():
-                        reply = await future
-                finally:
-                    future.release()  # which also stops a fit that is still running
+                reply = await self._reply(future, None if resources else worker)
                 _check_versions(reply, request["versions"])
                 worker = reply["worker"]
                 self._supply.note(worker, parcels, arrived="ending" in reply)
@@ -193,6 +189,21 @@ class DaskBackend:
             self._workers_used.add(reply["worker"])
             self._pass_on(batch.id, reply["messages"])
             self._events.put(Ended(batch.id, how, detail))
+
+    async def _reply(self, future: Any, placed_on: str | None) -> Any:
+        replying = asyncio.ensure_future(future)
+        try:
+            while not (await asyncio.wait([replying], timeout=_WATCH_SECONDS))[0]:
+                if placed_on and placed_on not in self._workers:
+                    # Dask would never hand it to a worker that joins later.
+                    running = (await self.client.processing()).values()
+                    if not future.done() and not any(future.key in keys for keys in running):
+                        raise ConnectionError(placed_on)
+            with _import_errors_explained():
+                return replying.result()
+        finally:
+            replying.cancel()
+            future.release()  # which also stops a fit that is still running
 
     def _pass_on(self, batch: int, messages: list[tuple[str, bytes]]) -> None:
         for worker, content in messages:

@@ -49,6 +49,11 @@ class Capacity(NamedTuple):
     overflow: int = 0  # further batches that may join a last, incomplete round
     batch_seconds: float = 0.1  # work enough to make a batch's overhead small
 
+    @property
+    def patience(self) -> float:
+        """After this long, a batch begins no further task."""
+        return 2 * self.batch_seconds
+
 
 class Backend(Protocol):
     def describe(self) -> str:

@@ -77,6 +77,7 @@ class Checkpoint:
                     with contextlib.suppress(AttributeError, ImportError):  # its class is gone
                         record.extras = extras and pickle.loads(extras)
                         records.append(record)
+        self._file.start_writing()
         return [record for record in records if not (job.raises and record.failure)]
 
     def store(self, job: Job, record: FoldRecord) -> None:

@@ -86,10 +86,13 @@ class CheckpointFile:
         return [row[:-1] for row in rows]
 
     def write(self, table: str, *row: Any) -> None:
-        """Store a row within a quarter of a second."""
+        """Store a row within a quarter of a second of `start_writing`."""
         if self._error:
             raise self._error
         self._waiting.append((table, row))
+
+    def start_writing(self) -> None:
+        """Call it once the reading is done: a file that proves damaged is left as it is."""
         if self._writer is None:
             self._writer = threading.Thread(target=self._write_regularly, daemon=True)
             self._writer.start()
@@ -113,10 +116,10 @@ class CheckpointFile:
 
     def close(self) -> None:
         self._closing.set()
-        if self._writer:
-            self._writer.join()
         with contextlib.closing(self._database):
-            self.flush()
+            if self._writer:
+                self._writer.join()
+                self.flush()
 
     @contextlib.contextmanager
     def _transaction(self) -> Iterator[None]:

@@ -126,7 +126,7 @@ class Engine:
         ]
         # A refit has more rows than any fold, and stopping it would lose the search's result.
         limit = None if job.role == "refit" else self.time_limit
-        patience = 2 * capacity.batch_seconds
+        patience = capacity.patience
         call = Assignment(tasks, job.seed, job.time_ordered, self._ambient, bool(limit), patience)
         self.backend.submit(
             Batch(dispatch.id, call, job.cargo, dispatch.threads, limit, dispatch.seconds_left)

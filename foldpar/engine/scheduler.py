@@ -42,6 +42,17 @@ class _Running:
     begun_at: float | None = None
     heard_at: float | None = None
 
+    def left_of(self, line: _Line, split: int) -> Parts:
+        kept = (
+            tuple(each for each in part if (each, split) in self.pending) for part in line.parts
+        )
+        return tuple(filter(None, kept))
+
+    def current(self) -> tuple[_Line, int] | None:
+        """Tasks run in order, so it is the first that is unfinished."""
+        tasks = ((line, split) for line, splits in self.tasks for split in splits)
+        return next((task for task in tasks if self.left_of(*task)), None) if self.pending else None
+
 
 class Dispatch(NamedTuple):
     """Run these candidates of a job on these splits, in order."""
@@ -88,6 +99,8 @@ class Scheduler:
         self._push(line, (0, line.position))
 
     def dispatch(self, capacity: Capacity, now: float) -> list[Dispatch]:
+        for running in self._running.values():
+            self._reclaim(running, capacity, now)
         batches = []
         while self._heap and (self._has_room(capacity) or self._ends_together(capacity, now)):
             batches.append(self._next_batch(capacity, now))
@@ -109,25 +122,36 @@ class Scheduler:
         return True
 
     def end(self, event: Ended) -> list[Verdict]:
-        """Queue again what a batch left undone. Only the first such task can be at fault."""
+        """Queue again what a batch left undone. Only its current task can be at fault."""
         running = self._running.pop(event.batch)
-        verdicts: list[Verdict] = []
-        is_blamed = event.how != "done"
-        for line, splits in running.tasks if running.pending else ():
+        current = running.current()
+        if current is None:
+            return []
+        line, split = current
+        self._take_back_all_but(running, line, split)
+        if event.how != "done":
+            return self._blame(line, running.left_of(line, split), split, event)
+        self._requeue(line, running.left_of(line, split), [split])
+        return []
+
+    def _reclaim(self, running: _Running, capacity: Capacity, now: float) -> None:
+        """An overdue batch will stop after its current task, so the rest need not wait for that."""
+        is_overdue = running.begun_at is not None and now - running.begun_at > 2 * capacity.patience
+        if is_overdue and (current := running.current()):
+            self._take_back_all_but(running, *current)
+
+    def _take_back_all_but(self, running: _Running, current: _Line, its_split: int) -> None:
+        for line, splits in running.tasks:
             undone: dict[Parts, list[int]] = {}
             for split in splits:
-                kept = (
-                    tuple(c for c in part if (c, split) in running.pending) for part in line.parts
-                )
-                parts = tuple(filter(None, kept))
-                if parts and is_blamed:
-                    verdicts += self._blame(line, parts, split, event)
-                    is_blamed = False
-                elif parts:
+                if (line, split) != (current, its_split) and (
+                    parts := running.left_of(line, split)
+                ):
                     undone.setdefault(parts, []).append(split)
             for parts, left in undone.items():
                 self._requeue(line, parts, left)
-        return verdicts
+        running.tasks = [(current, [its_split])]
+        running.pending &= {(each, its_split) for each in current.candidates}
 
     def _blame(self, line: _Line, parts: Parts, split: int, event: Ended) -> list[Verdict]:
         first = parts[0][0]

@@ -89,7 +89,8 @@ class Assignment:
         done: set[int] = set()
         for records in self._run(parcels, steps):
             done.update(record.index for record in records)
-            yield records
+            if records:  # no fit has begun, however long this takes
+                yield records
         return [pair for pair in task.splits if pair[0] not in done]
 
     def _one(self, chosen: tuple[int, ...], index: int, split: Split) -> Any:

@@ -1,0 +1,309 @@
+"""A resumed run does only what is missing, and never returns a stale score."""
+
+import contextlib
+import shutil
+import sqlite3
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+import sklearn
+from numpy.testing import assert_array_equal
+from scipy import sparse, stats
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import KFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
+from support import ROWS, TARGETS, Scripted, address_of, notes, run_script, start_script, wait_until
+
+import foldpar
+from foldpar.engine import checkpoint
+from foldpar.engine.checkpoint_file import CheckpointError, CheckpointFile
+from foldpar.transport.fingerprint import fingerprint
+
+UNSEEDED_SEARCH = """
+    import os, sys, time
+    import numpy as np
+    from scipy import stats
+    from sklearn.base import BaseEstimator
+    from sklearn.model_selection import KFold
+    import foldpar
+
+    class Noisy(BaseEstimator):
+        def __init__(self, level=0, folder=os.getcwd()):
+            self.level, self.folder = level, folder
+        def fit(self, X, y):
+            log = os.path.join(self.folder, "log")
+            with open(log, "a") as file:
+                file.write("fit\\n")
+            if os.path.exists(log + ".stall") and len(open(log).readlines()) > 7:
+                time.sleep(600)
+            self.noise_ = np.random.rand()
+            return self
+        def score(self, X, y):
+            return self.level + self.noise_ + y.sum()
+
+    executor = foldpar.Executor(sys.argv[1], n_jobs=1, checkpoint=sys.argv[2])
+    search = foldpar.RandomizedSearchCV(
+        Noisy(), {"level": stats.uniform()}, n_iter=4, cv=KFold(5, shuffle=True), refit=False,
+        executor=executor,
+    ).fit(np.zeros((20, 1)), np.arange(20))
+    print([search.cv_results_[f"split{index}_test_score"].tolist() for index in range(5)])
+"""
+
+
+def stored(folder):
+    with contextlib.closing(CheckpointFile(folder)) as file:
+        return len(file.read("results"))
+
+
+def test_a_killed_search_resumes_and_equals_an_unbroken_one(backend, tmp_path):
+    (tmp_path / "log.stall").touch()
+    script = start_script(tmp_path, UNSEEDED_SEARCH, address_of(backend), "runs")
+    wait_until(lambda: len(notes(tmp_path / "log")) == 8)
+    wait_until(lambda: stored(tmp_path / "runs") == 7, 3)
+    script.kill()
+    script.communicate()
+    (tmp_path / "log.stall").unlink()
+    # The same random draws without any result: an unbroken run.
+    shutil.copytree(tmp_path / "runs", tmp_path / "unbroken")
+    with contextlib.closing(sqlite3.connect(tmp_path / "unbroken/checkpoint.sqlite")) as database:
+        database.executescript("DELETE FROM results")
+    resumed, said = run_script(tmp_path, UNSEEDED_SEARCH, address_of(backend), "runs")
+    assert "Reused 7 results" in said
+    assert len(notes(tmp_path / "log")) == 8 + 13
+    assert resumed == run_script(tmp_path, UNSEEDED_SEARCH, "serial", "unbroken")[0]
+
+
+def into(folder, backend="serial", **options):
+    return foldpar.Executor(backend, checkpoint=folder, progress=False, **options)
+
+
+def test_a_grown_grid_reuses_what_it_can(backend, tmp_path, diabetes):
+    def search(grid, executor):
+        return foldpar.GridSearchCV(Ridge(), grid, executor=executor).fit(*diabetes)
+
+    search({"alpha": [1, 2]}, into(tmp_path, backend))
+    grid = {"alpha": [0.5, 1, 2], "fit_intercept": [True, False]}
+    grown = search(grid, into(tmp_path, backend))
+    assert "Reused 10 of 30 results" in str(grown.report())
+    assert_array_equal(
+        grown.cv_results_["mean_test_score"], search(grid, backend).cv_results_["mean_test_score"]
+    )
+
+
+def test_a_grown_random_search_keeps_its_draws(tmp_path, diabetes):
+    np.random.rand()
+    space, options = (
+        {"alpha": stats.uniform()},
+        {"cv": KFold(shuffle=True), "executor": into(tmp_path)},
+    )
+    for n_iter in (2, 3):
+        search = foldpar.RandomizedSearchCV(Ridge(), space, n_iter=n_iter, **options).fit(*diabetes)
+    assert search.result().run.n_reused == 10
+
+
+def test_a_new_numpy_seed_is_obeyed(tmp_path, diabetes):
+    def mean(seed, executor):
+        np.random.seed(seed)
+        return foldpar.cross_validate(
+            Ridge(), *diabetes, cv=KFold(shuffle=True), executor=executor
+        ).mean
+
+    assert [mean(each, into(tmp_path)) for each in (0, 1)] == [
+        mean(each, "serial") for each in (0, 1)
+    ]
+
+
+def test_a_nested_search_resumes_whole(tmp_path, diabetes):
+    search = foldpar.GridSearchCV(Ridge(), {"alpha": [0.1, 1]}, cv=KFold(3, shuffle=True))
+    options = {
+        "return_estimator": True,
+        "return_predictions": "predict",
+        "executor": into(tmp_path),
+    }
+    np.random.rand()
+    first, second = (foldpar.cross_validate(search, *diabetes, **options) for _ in range(2))
+    assert second.run.n_reused == second.run.n_fits == 35
+    assert_array_equal(first.predictions, second.predictions)
+    assert second["estimator"][0].best_params_ == first.folds[0].params
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"X": ROWS + np.eye(20, 2)},
+        {"y": -TARGETS},
+        {"estimator": Ridge(alpha=1.5)},
+        {"scoring": "neg_max_error"},
+        {"cv": 4},
+        {"params": {"sample_weight": TARGETS + 1}},
+        {"return_train_score": True},
+    ],
+    ids=lambda change: next(iter(change)),
+)
+def test_a_change_is_never_served_stale(tmp_path, change):
+    usual = {
+        "estimator": Ridge(),
+        "X": ROWS,
+        "y": TARGETS,
+        "executor": into(tmp_path, random_state=0),
+    }
+    runs = [foldpar.cross_validate(**usual | each) for each in ({}, change, {})]
+    assert [each.run.n_reused for each in runs] == [0, 0, 5]
+
+
+def test_another_library_version_is_never_served_stale(tmp_path, monkeypatch):
+    foldpar.cross_validate(Ridge(), ROWS, TARGETS, executor=into(tmp_path, random_state=0))
+    monkeypatch.setattr(sklearn, "__version__", sklearn.__version__ + ".post1")
+    assert (
+        foldpar.cross_validate(
+            Ridge(), ROWS, TARGETS, executor=into(tmp_path, random_state=0)
+        ).run.n_reused
+        == 0
+    )
+
+
+@pytest.mark.parametrize("kind", [Path, str])
+def test_a_changed_file_is_never_served_stale(tmp_path, kind):
+    paths = [tmp_path / f"{index}.txt" for index in range(5)]
+    for text in ("1", "2"):
+        for path in paths:
+            path.write_text(text)
+        X, executor = list(map(kind, paths)), into(tmp_path / "runs", random_state=0)
+        result = foldpar.run_folds(
+            lambda f: int(Path(f.X_test[0]).read_text()), X, executor=executor
+        )
+        assert result.mean == int(text)
+
+
+def test_edited_code_is_never_served_stale(tmp_path):
+    source = """
+        import foldpar, helper
+        {comment}
+        def own(): return {own}
+        def train(fold):
+            import late
+            return own() + helper.value() + late.VALUE
+        executor = foldpar.Executor("serial", checkpoint="runs", progress=False)
+        result = foldpar.run_folds(train, list(range(9)), executor=executor)
+        print(result.mean, result.run.n_reused)
+    """
+
+    def run(own=1, helper=10, late=100, comment=""):
+        (tmp_path / "helper.py").write_text(
+            f"def deep(): return {helper}\ndef value(): return deep()"
+        )
+        (tmp_path / "late.py").write_text(f"VALUE = {late}")
+        text = source.format(own=own, comment=comment)
+        return run_script(tmp_path, text, env={"PYTHONDONTWRITEBYTECODE": "1"})[0].split()
+
+    assert run() == ["111.0", "0"]
+    assert run(comment="# lines move\n\n") == ["111.0", "5"]
+    assert run(own=2) == ["112.0", "0"]
+    assert run(helper=20) == ["121.0", "0"]
+    assert run(late=200) == ["211.0", "0"]
+
+
+def test_fingerprints_tell_apart_what_matters():
+    def closure(value):
+        return FunctionTransformer(lambda X: X + value)
+
+    def objects():
+        return [
+            *(
+                1,
+                1.0,
+                True,
+                "1",
+                [1],
+                (1,),
+                {1},
+                {1: None},
+                np.int64(1),
+                np.ones(1),
+                np.ones(1, int),
+            ),
+            *(pd.Series(["a"]), pd.Series(["a"], dtype="category"), pd.Series(["a"], name="n")),
+            *(pd.DataFrame({"a": [2**60 + each, None]}, dtype="Int64") for each in (0, 1)),
+            *(pl.DataFrame({"a": [each]}) for each in ("x", "y")),
+            *(sparse.csr_array(np.eye(2)[::each]) for each in (1, -1)),
+            *(make_pipeline(closure(1), closure(2)), make_pipeline(closure(2), closure(1))),
+            *(np.random.RandomState(0), np.random.RandomState(1), np.sin, np.cos),
+        ]
+
+    digests = list(map(fingerprint, objects()))
+    assert len(set(digests)) == len(digests)
+    assert digests == list(map(fingerprint, objects()))
+
+
+@pytest.mark.filterwarnings(r"ignore:\s*\d+ fits failed")
+@pytest.mark.parametrize(("act", "n_reused"), [("raise", 5), ("exit", 4), ("block", 4)])
+def test_crashes_and_time_outs_are_tried_again(tmp_path, act, n_reused):
+    executor = into(tmp_path, "local", retries=0, fold_timeout=0.5, random_state=0)
+    for _ in range(2):
+        result = foldpar.cross_validate(Scripted(act=act, at=0), ROWS, TARGETS, executor=executor)
+    assert (result.run.n_reused, len(result.failures)) == (n_reused, 1)
+
+
+def test_what_is_kept_is_stored(backend, tmp_path):
+    def train(fold):
+        fold.keep(history=np.arange(fold.index))
+        return time.time()
+
+    first, second = (
+        foldpar.run_folds(train, ROWS, executor=into(tmp_path, backend, random_state=0))
+        for _ in "ab"
+    )
+    assert first.mean == second.mean
+    assert list(second.folds[3].kept["history"]) == [0, 1, 2]
+
+
+def test_two_runs_share_a_directory(tmp_path):
+    source = """
+        import sys, time, foldpar
+        number = int(sys.argv[1])
+        executor = foldpar.Executor("serial", checkpoint="runs", random_state=0)
+        train = lambda fold: time.sleep(0.02) or number
+        print(foldpar.run_folds(train, list(range(60)), cv=60, executor=executor).mean)
+    """
+    for each in "12":
+        (tmp_path / each).mkdir()
+    scripts = [start_script(tmp_path / n, source.replace('"runs"', '"../runs"'), n) for n in "12"]
+    assert [each.communicate()[0] for each in scripts] == ["1.0\n", "2.0\n"]
+    assert stored(tmp_path / "runs") == 120
+
+
+def change_version(path):
+    with contextlib.closing(sqlite3.connect(path)) as database:
+        database.execute("PRAGMA user_version = 99")
+
+
+@pytest.mark.parametrize(
+    ("harm", "message"),
+    [
+        (lambda path: path.write_bytes(b"not a database" * 100), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes()[:9000]), "damaged"),
+        (lambda path: path.write_bytes(path.read_bytes().replace(b"0.125", b"0.999")), "checksum"),
+        (change_version, "format version 99, newer"),
+    ],
+    ids=["overwritten", "truncated", "altered", "newer"],
+)
+def test_a_damaged_or_newer_checkpoint_is_refused_and_untouched(tmp_path, harm, message):
+    executor, path = into(tmp_path, random_state=0), tmp_path / "checkpoint.sqlite"
+    foldpar.cross_validate(Scripted(0.125), ROWS, TARGETS, executor=executor)
+    harm(path)
+    before = path.read_bytes()
+    with pytest.raises(CheckpointError, match=message):
+        foldpar.cross_validate(Scripted(0.125), ROWS, TARGETS, executor=executor)
+    assert path.read_bytes() == before
+
+
+def test_scores_are_read_without_pickle(tmp_path, monkeypatch):
+    foldpar.cross_validate(Ridge(), ROWS, TARGETS, executor=into(tmp_path, random_state=0))
+    monkeypatch.setattr(checkpoint, "pickle", None)
+    result = foldpar.cross_validate(Ridge(), ROWS, TARGETS, executor=into(tmp_path, random_state=0))
+    assert result.run.n_reused == 5

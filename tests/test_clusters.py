@@ -1,0 +1,204 @@
+"""Real clusters: late, lost, mismatched, shared and encrypted."""
+
+import logging
+import os
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import psutil
+import pytest
+from distributed import Client, LocalCluster, Security
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import model_selection as ms
+from sklearn.linear_model import Ridge
+from support import ROWS, TARGETS, CommandLineCluster, Scripted, note, notes, wait_until
+
+import foldpar
+from foldpar.backends import dask_clients
+
+LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": "127.0.0.1:0",
+    "silence_logs": logging.CRITICAL,
+}
+LARGE = np.random.default_rng(0).random((1000, 500))
+
+
+def noisy_scores(executor):
+    options = {"scoring": "neg_mean_squared_error", "cv": 10}
+    executor = foldpar.Executor(executor, random_state=0)
+    return foldpar.cross_val_score(
+        Scripted(seconds=0.01), ROWS, TARGETS, **options, executor=executor
+    )
+
+
+def test_a_late_threaded_worker_that_cannot_import_our_modules(tmp_path, capsys):
+    with CommandLineCluster(tmp_path) as cluster, ThreadPoolExecutor() as threads:
+        running = threads.submit(noisy_scores, cluster.address)
+        wait_until(lambda: "Waiting for workers" in capsys.readouterr().err)
+        cluster.add_worker("--nthreads", "3")
+        assert_array_equal(running.result(), noisy_scores("serial"))
+        with Client(cluster.address, set_as_default=False) as client, pytest.raises(ImportError):
+            client.submit(__import__, "support").result()
+
+
+def test_losing_every_worker_loses_nothing_and_uses_no_retry(tmp_path):
+    def train(fold):
+        note(tmp_path / "log", fold.index)
+        time.sleep(0.3)
+        return fold.X_test.sum()
+
+    with CommandLineCluster(tmp_path) as cluster, ThreadPoolExecutor() as threads:
+        executor = foldpar.Executor(cluster.address, retries=0, progress=False)
+        worker = cluster.add_worker()
+        running = threads.submit(foldpar.run_folds, train, LARGE, executor=executor)
+        for n_begun in (2, 4):
+            wait_until(lambda n=n_begun: len(notes(tmp_path / "log")) >= n)
+            worker.kill()
+            worker = cluster.add_worker()
+        assert_allclose(running.result()["test_score"], LARGE.reshape(5, -1).sum(axis=1))
+
+
+def test_a_lost_scheduler_is_an_error(tmp_path):
+    with CommandLineCluster(tmp_path) as cluster, ThreadPoolExecutor() as threads:
+        cluster.add_worker()
+        model = Scripted(log=tmp_path / "log", seconds=600)
+        running = threads.submit(
+            foldpar.cross_validate, model, ROWS, TARGETS, executor=cluster.address
+        )
+        wait_until(lambda: notes(tmp_path / "log"))
+        cluster.scheduler.kill()
+        with pytest.raises(ConnectionError, match="Lost the scheduler"):
+            running.result(timeout=30)
+
+
+def test_a_scheduler_that_does_not_answer(monkeypatch):
+    monkeypatch.setattr(dask_clients, "_CONNECT_SECONDS", 1)
+    with socket.socket() as silent:
+        silent.bind(("127.0.0.1", 0))
+        address = f"tcp://127.0.0.1:{silent.getsockname()[1]}"
+        with pytest.raises(ConnectionError, match=f"{address} did not answer"):
+            noisy_scores(address)
+
+
+@pytest.mark.parametrize(
+    ("sabotage", "message"),
+    [
+        ("import sys; sys.modules['foldpar'] = None", r"cannot import foldpar.*Install"),
+        ("import sklearn; sklearn.__version__ = '0.1'", r"has scikit-learn 0\.1, but.*Install"),
+        ("import platform; platform.python_version = lambda: '3.2.1'", r"has Python 3\.2, but"),
+    ],
+    ids=["foldpar", "sklearn", "python"],
+)
+def test_a_worker_that_differs_is_named_with_the_fix(tmp_path, sabotage, message):
+    (tmp_path / "sabotage.py").write_text(sabotage)
+    with CommandLineCluster(tmp_path) as cluster:
+        worker = cluster.add_worker("--preload", "sabotage.py")
+        with pytest.raises(RuntimeError, match=message):
+            noisy_scores(cluster.address)
+        assert worker.poll() is None
+
+
+def test_devices_follow_the_workers_gpu_resources(tmp_path, client):
+    def hold(fold):
+        path = tmp_path / f"gpu{os.environ['CUDA_VISIBLE_DEVICES']}"
+        path.touch(exist_ok=False)
+        time.sleep(0.2)
+        path.unlink()
+        return int(path.name[3:])
+
+    with pytest.raises(ValueError, match="GPU=1"):
+        foldpar.run_folds(hold, ROWS, executor=foldpar.Executor(client, devices=[0]))
+    with CommandLineCluster(tmp_path) as cluster:
+        options = ("--nthreads", "4", "--resources", "GPU=2")
+        cluster.add_worker(*options, env={"CUDA_VISIBLE_DEVICES": "25,27"})
+        executor = foldpar.Executor(cluster.address, devices=[0, 1], progress=False)
+        assert set(foldpar.run_folds(hold, ROWS, cv=6, executor=executor)["test_score"]) == {25, 27}
+
+
+def bytes_received(client):
+    def between_workers(dask_worker):
+        return sum(each["total"] for each in dask_worker.transfer_incoming_log)
+
+    return sum(client.run(between_workers).values())
+
+
+def test_data_moves_once_to_each_worker_and_nothing_is_left(client, monkeypatch):
+    scattered, scatter = [], client.scatter
+    monkeypatch.setattr(client, "scatter", lambda *a, **k: scattered.append(1) or scatter(*a, **k))
+    X, before = LARGE + np.random.rand(), bytes_received(client)
+    for _ in range(2):
+        result = foldpar.run_folds(lambda f: time.sleep(0.005) or 1, X, cv=200, executor=client)
+    assert "on 2 workers" in result.run.where
+    assert len(scattered) == 1
+    assert bytes_received(client) - before < 1.1 * X.nbytes
+    wait_until(lambda: client.run_on_scheduler(lambda dask_scheduler: not dask_scheduler.tasks), 5)
+    X[0] = 0
+    assert foldpar.run_folds(lambda f: f.X_test[0, 0], X, executor=client)["test_score"][0] == 0
+
+
+def test_two_clients_do_not_collide(client):
+    def run(number):
+        return foldpar.run_folds(lambda fold: number, LARGE, executor=client.scheduler.address).mean
+
+    with ThreadPoolExecutor() as threads:
+        assert list(threads.map(run, [1, 2])) == [1, 2]
+
+
+@pytest.mark.parametrize("kind", ["future", "delayed", "array", "frame"])
+def test_data_that_is_on_the_cluster_stays_there(client, diabetes, kind, tmp_path):
+    import dask.dataframe
+
+    X, y = diabetes
+    caller = os.getpid()
+
+    def load():
+        assert os.getpid() != caller
+        return X
+
+    lazy = dask.array.from_delayed(dask.delayed(load)(), X.shape, float)
+    remote = {
+        "future": lambda: client.submit(load),
+        "delayed": dask.delayed(load),
+        "array": lambda: lazy,
+        "frame": lambda: dask.dataframe.from_dask_array(lazy),
+    }[kind]()
+    executor = foldpar.Executor(client, checkpoint=tmp_path, random_state=0, progress=False)
+    search = foldpar.GridSearchCV(Ridge(), {"alpha": [0.1, 1]}, executor=executor)
+    expected = ms.GridSearchCV(Ridge(), {"alpha": [0.1, 1]}).fit(X, y)
+    assert search.fit(remote, dask.array.from_array(y)).best_score_ == pytest.approx(
+        expected.best_score_
+    )
+    assert_allclose(search.best_estimator_.coef_, expected.best_estimator_.coef_)
+    assert search.fit(remote, y).result().run.n_reused == 10
+
+
+def test_tls():
+    options = {"protocol": "tls://", "security": Security.temporary(), "processes": False}
+    with LocalCluster(n_workers=1, threads_per_worker=1, **options, **LOOPBACK) as cluster:
+        assert cluster.scheduler_address.startswith("tls://")
+        assert_array_equal(noisy_scores(cluster), noisy_scores("serial"))
+
+
+def test_an_adaptive_cluster_grows_from_nothing():
+    with LocalCluster(n_workers=0, processes=False, protocol="tcp://", **LOOPBACK) as cluster:
+        cluster.adapt(minimum=0, maximum=1, interval="100ms")
+        assert_array_equal(noisy_scores(cluster), noisy_scores("serial"))
+
+
+def test_a_private_cluster_listens_on_loopback_and_goes_away():
+    def listening():
+        return {
+            each.laddr for each in psutil.Process().net_connections() if each.status == "LISTEN"
+        }
+
+    before, during = listening(), set()
+    executor = foldpar.Executor("dask", on_fold=lambda fold: during.update(listening()))
+    assert (
+        "private Dask cluster"
+        in foldpar.run_folds(lambda fold: 0, ROWS, executor=executor).run.where
+    )
+    assert {address.ip for address in during - before} == {"127.0.0.1"}
+    assert listening() == before

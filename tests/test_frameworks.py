@@ -1,0 +1,100 @@
+"""Keras and PyTorch, for real. The test-deep extra installs them."""
+
+import importlib.util
+import json
+import os
+import textwrap
+
+import pytest
+from support import address_of, run_script
+
+pytestmark = pytest.mark.skipif(
+    not os.environ.get("CI") and not all(map(importlib.util.find_spec, ("keras", "torch"))),
+    reason="needs the test-deep extra",
+)
+
+OWN_MODULE = """
+    import keras
+
+    class Double(keras.layers.Layer):
+        def call(self, inputs):
+            return 2 * inputs
+
+    model = keras.Sequential(
+        [keras.Input((40,)), Double(), keras.layers.Dense(64, "relu"), keras.layers.Dropout(0.1),
+         keras.layers.Dense(3, "softmax")]
+    )
+    loss = "sparse_categorical_crossentropy"
+    model.compile(keras.optimizers.Adam(0.02), loss, metrics=["accuracy"])
+
+    def train(fold):
+        history = model.fit(fold.X_train, fold.y_train, epochs=15, batch_size=120, verbose=0)
+        fold.keep(history=history.history, weights=model.get_weights(), model=model)
+        return model.evaluate(fold.X_test, fold.y_test, verbose=0, return_dict=True)
+"""
+
+BUILT_ONCE = """
+    import json, sys
+    import keras, numpy as np, torch
+    keras.utils.set_random_seed(0)
+    import foldpar, own
+
+    X, y = np.random.normal(size=(150, 40)).astype("float32"), np.random.randint(3, size=150)
+    net = torch.nn.Sequential(torch.nn.Linear(40, 64), torch.nn.ReLU(), torch.nn.Linear(64, 3))
+
+    def train(fold):
+        optimiser = torch.optim.Adam(net.parameters(), fold.params["rate"])
+        for _ in range(40):
+            optimiser.zero_grad()
+            outputs = net(torch.tensor(fold.X_train))
+            torch.nn.functional.cross_entropy(outputs, torch.tensor(fold.y_train)).backward()
+            optimiser.step()
+        guesses = net(torch.tensor(fold.X_test)).argmax(1)
+        return (guesses == torch.tensor(fold.y_test)).float().mean()
+
+    def both(executor):
+        return (
+            foldpar.run_folds(own.train, X, y, executor=executor),
+            foldpar.search_folds(train, {"rate": [0.02]}, X, y, executor=executor).result(),
+        )
+
+    stored = foldpar.Executor(sys.argv[1], random_state=0, checkpoint="runs")
+    runs = [both(stored), both(foldpar.Executor("serial", random_state=0)), both(stored)]
+    kept = runs[2][0].folds[0].kept
+    print(json.dumps({
+        "keras": [list(each[0]["test_accuracy"]) for each in runs],
+        "torch": [list(each[1]["test_score"]) for each in runs],
+        "reused": [each.run.n_reused for each in runs[2]],
+        "learnt": kept["history"]["accuracy"][-1],
+        "own class": type(kept["model"].layers[0]) is own.Double,
+    }))
+"""
+
+
+def test_a_model_built_once_stays_at_chance_and_seeded_runs_repeat(backend, tmp_path):
+    (tmp_path / "own.py").write_text(textwrap.dedent(OWN_MODULE))
+    found = json.loads(run_script(tmp_path, BUILT_ONCE, address_of(backend))[0])
+    for first, serial, resumed in (found["keras"], found["torch"]):
+        assert sum(first) / 5 < 0.45
+        assert first == serial == resumed
+    assert found["learnt"] > 0.9
+    assert found["reused"] == [5, 5]
+    assert found["own class"]
+
+
+def test_a_framework_that_the_fold_imports_is_seeded_too(tmp_path):
+    source = """
+        import numpy as np, foldpar
+
+        def draw(fold):
+            before = np.random.rand()
+            import keras, torch
+            return {"all": before + np.random.rand() + torch.rand(1) + keras.random.normal((1,))}
+
+        executor = foldpar.Executor("serial", random_state=0)
+        for _ in range(2):
+            print(foldpar.run_folds(draw, list(range(9)), executor=executor)["test_all"].tolist())
+    """
+    importing, imported = map(json.loads, run_script(tmp_path, source)[0].splitlines())
+    assert importing == imported
+    assert len(set(imported)) == 5

@@ -1,0 +1,131 @@
+"""Hold-out, bootstrap splits and early stopping."""
+
+import lightgbm
+import numpy as np
+import pandas as pd
+import pytest
+import xgboost
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn import model_selection as ms
+from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
+
+import foldpar
+
+IDS = np.arange(200)
+RARE = (IDS % 10 == 0).astype(int)
+GROUPS = IDS // 5
+
+
+def test_holdout_stratifies():
+    ((train, test),) = foldpar.Holdout(0.25, random_state=0).split(IDS, RARE)
+    assert (len(test), RARE[test].sum()) == (50, 5)
+    assert_array_equal(np.sort(np.r_[train, test]), IDS)
+
+
+def test_holdout_keeps_groups_whole_and_balanced():
+    ((train, test),) = foldpar.Holdout(0.2, random_state=0).split(IDS, RARE, GROUPS)
+    assert set(GROUPS[train]).isdisjoint(GROUPS[test])
+    assert (len(test), RARE[test].sum()) == (40, 4)
+
+
+@pytest.mark.parametrize("size", [0, 1.0, 200, -1, "half"])
+def test_holdout_refuses_an_empty_side(size):
+    with pytest.raises(ValueError, match="Cannot hold out"):
+        next(foldpar.Holdout(size).split(IDS))
+
+
+def test_bootstrap_draws_whole_groups():
+    for train, test in foldpar.Bootstrap(5, random_state=0).split(IDS, groups=GROUPS):
+        assert len(train) == 200 > len(set(train))
+        assert set(GROUPS[test]) == set(GROUPS) - set(GROUPS[train])
+
+
+def carved(fold):
+    X_fit, X_watch, _, y_watch = fold.split_train(0.25)
+    fold.keep(fit=X_fit, watch=X_watch, train=fold.train_indices)
+    return y_watch.mean()
+
+
+def test_split_train_stratifies(backend):
+    result = foldpar.run_folds(carved, IDS, RARE, executor=backend)
+    assert list(result["test_score"]) == [0.1] * 5
+    kept = result.folds[0].kept
+    assert_array_equal(np.sort(np.r_[kept["fit"], kept["watch"]]), kept["train"])
+
+
+def test_split_train_follows_groups_time_and_repeats():
+    def kept(**options):
+        return foldpar.run_folds(carved, IDS, RARE, **options, executor="serial").folds[-1].kept
+
+    grouped, timed = kept(groups=GROUPS), kept(cv=ms.TimeSeriesSplit())
+    resampled = kept(cv=foldpar.Bootstrap(2))
+    assert set(GROUPS[grouped["fit"]]).isdisjoint(GROUPS[grouped["watch"]])
+    assert timed["fit"].max() < timed["watch"].min()
+    assert set(resampled["fit"]).isdisjoint(resampled["watch"])
+
+
+BOOSTERS = [
+    HistGradientBoostingClassifier(max_iter=300, learning_rate=0.3),
+    lightgbm.LGBMClassifier(n_estimators=300, learning_rate=0.3, verbose=-1, n_jobs=1),
+    xgboost.XGBClassifier(n_estimators=300, enable_categorical=True, n_jobs=1),
+]
+
+
+@pytest.mark.parametrize("booster", BOOSTERS, ids=lambda each: type(each).__name__)
+def test_early_stopping_with_categories_and_weights(booster):
+    generator = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {
+            "kind": pd.Categorical(generator.choice(list("abcd"), 600)),
+            "noise": generator.random(600),
+        }
+    )
+    y = 1 * (X["kind"].isin(["a", "c"]) ^ (generator.random(600) < 0.15))
+    model = foldpar.EarlyStoppingEstimator(booster, 0.2, patience=5)
+    even, tilted = clone(model).fit(X, y), clone(model).fit(X, y, sample_weight=1 + 9 * y)
+    assert 1 <= even.best_iteration_ < 100
+    assert even.score(X, y) > 0.8
+    assert tilted.predict_proba(X)[:, 1].mean() > even.predict_proba(X)[:, 1].mean() + 0.1
+    size = "max_iter" if hasattr(booster, "max_iter") else "n_estimators"
+    rows = next(foldpar.Holdout(0.2, random_state=0).split(X, y))[0]
+    exact = clone(booster).set_params(**{size: even.best_iteration_}).fit(X.iloc[rows], y[rows])
+    assert_allclose(even.predict_proba(X), exact.predict_proba(X))
+
+
+class Witness(TransformerMixin, BaseEstimator):
+    def fit_transform(self, X, y=None):
+        self.fitted_ = X[:, 0]
+        return X
+
+    def fit(self, X, y=None):
+        raise NotImplementedError
+
+    def transform(self, X):
+        self.watched_ = vars(self).get("watched_", X[:, 0])
+        return X
+
+
+@pytest.mark.parametrize("by", ["groups", "time"])
+def test_validation_rows_are_carved_from_the_fold_before_preprocessing(backend, by):
+    model = foldpar.EarlyStoppingEstimator(
+        make_pipeline(Witness(), HistGradientBoostingRegressor(max_iter=3))
+    )
+    options = {"groups": GROUPS} if by == "groups" else {"cv": ms.TimeSeriesSplit(2)}
+    options |= {"return_estimator": True, "return_indices": True, "executor": backend}
+    result = foldpar.cross_validate(model, IDS[:, None], IDS / 7, **options)
+    for fitted, train in zip(result["estimator"], result["indices"]["train"], strict=True):
+        fit, watch = fitted.estimator_[0].fitted_, fitted.estimator_[0].watched_
+        assert_array_equal(np.sort(np.r_[fit, watch]), train)
+        assert (
+            set(GROUPS[fit]).isdisjoint(GROUPS[watch])
+            if by == "groups"
+            else fit.max() < watch.min()
+        )
+
+
+def test_early_stopping_names_what_it_serves():
+    with pytest.raises(TypeError, match="not Ridge"):
+        foldpar.EarlyStoppingEstimator(Ridge()).fit(IDS[:, None], IDS)

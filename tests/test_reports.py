@@ -1,0 +1,70 @@
+"""Pictures, HTML and notebooks."""
+
+import numpy as np
+import pytest
+from jupyter_client.manager import run_kernel
+from matplotlib import pyplot
+from sklearn.model_selection import KFold
+
+import foldpar
+
+HOSTILE = "<script>$\\bad{$\x1b[31m[bold]"
+X = np.zeros(300)
+
+
+def train(fold):
+    return {HOSTILE: fold.params.get(HOSTILE, 0) + np.random.rand()}
+
+
+@pytest.fixture(scope="module", params=[3, 300])
+def results(request):
+    options = {"cv": KFold(request.param, shuffle=True, random_state=0), "executor": "serial"}
+    first, second = (foldpar.run_folds(train, X, **options) for _ in range(2))
+    grid = {HOSTILE: [0, 0.1, 5], "other": [HOSTILE, None]}
+    return {
+        "folds": first,
+        "search": foldpar.search_folds(train, grid, X, **options),
+        "race": foldpar.search_folds(train, grid, X, race=True, **options),
+        "comparison": foldpar.compare({HOSTILE: first, "b": second}, rope=0.1),
+    }
+
+
+def test_every_picture_draws_on_the_given_axes(results):
+    plots = [each.plot for each in results.values()] + [results["folds"].plot_timeline]
+    for plot in [*plots, lambda ax: results["search"].plot("other", ax=ax)]:
+        figure, ax = pyplot.subplots()
+        assert plot(ax=ax) is ax
+        assert ax.has_data()
+        figure.canvas.draw()
+        pyplot.close(figure)
+
+
+def test_users_text_stays_text(results):
+    for result in results.values():
+        assert "<table>" in result._repr_html_()
+        assert "&lt;script&gt;" in result._repr_html_()
+        assert "<script>" not in result._repr_html_()
+        assert "\\x1b[31m[bold]" in str(result)
+
+
+def test_a_notebook_with_a_class_that_is_edited(client):
+    cell = """
+import time, foldpar
+from sklearn.base import BaseEstimator
+class Mine(BaseEstimator):
+    def fit(self, X, y=None): time.sleep({seconds}); return self
+    def score(self, X, y=None): return {score}
+result = foldpar.cross_validate(Mine(), [0] * 10, return_estimator=True, executor="{backend}")
+assert result.mean == {score} and type(result["estimator"][0]) is Mine
+result
+"""
+    with run_kernel() as kernel:
+        for backend in ("local", client.scheduler.address):
+            shown = []
+            for score, seconds in ((1, 0), (2, 0.7)):
+                code = cell.format(score=score, seconds=seconds, backend=backend)
+                reply = kernel.execute_interactive(code, output_hook=shown.append, timeout=60)
+                assert reply["content"]["status"] == "ok", reply["content"]
+            outputs = [each["content"].get("data", {}) for each in shown]
+            assert any("/5 folds, mean 2" in each.get("text/plain", "") for each in outputs)
+            assert any("<table>" in each.get("text/html", "") for each in outputs)
