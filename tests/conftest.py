@@ -3,6 +3,7 @@ import os
 
 import pytest
 from sklearn import datasets
+
 from support import scripts
 
 os.environ.setdefault("KERAS_BACKEND", "torch")

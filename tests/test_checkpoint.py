@@ -17,12 +17,12 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
-from support import ROWS, TARGETS, Scripted, address_of, notes, run_script, start_script, wait_until
 
 import foldpar
 from foldpar.engine import checkpoint
 from foldpar.engine.checkpoint_file import CheckpointError, CheckpointFile
 from foldpar.transport.fingerprint import fingerprint
+from support import ROWS, TARGETS, Scripted, address_of, notes, run_script, start_script, wait_until
 
 UNSEEDED_SEARCH = """
     import os, sys, time

@@ -13,10 +13,10 @@ from distributed import Client, LocalCluster, Security
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as ms
 from sklearn.linear_model import Ridge
-from support import ROWS, TARGETS, CommandLineCluster, Scripted, note, notes, wait_until
 
 import foldpar
 from foldpar.backends import dask_clients
+from support import ROWS, TARGETS, CommandLineCluster, Scripted, note, notes, wait_until
 
 LOOPBACK = {
     "host": "127.0.0.1",

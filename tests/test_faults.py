@@ -10,6 +10,9 @@ import psutil
 import pytest
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+
+import foldpar
+from foldpar.backends import parcel_file
 from support import (
     ROWS,
     TARGETS,
@@ -21,9 +24,6 @@ from support import (
     start_script,
     wait_until,
 )
-
-import foldpar
-from foldpar.backends import parcel_file
 
 pytestmark = pytest.mark.filterwarnings(r"ignore:\s*\d+ fits failed", "ignore:One or more")
 

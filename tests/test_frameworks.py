@@ -6,6 +6,7 @@ import os
 import textwrap
 
 import pytest
+
 from support import address_of, run_script
 
 pytestmark = pytest.mark.skipif(

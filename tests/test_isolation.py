@@ -12,9 +12,9 @@ from sklearn.exceptions import FitFailedWarning
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from support import ROWS, TARGETS, Scripted, address_of, notes, run_script
 
 import foldpar
+from support import ROWS, TARGETS, Scripted, address_of, notes, run_script
 
 
 def draw(fold):

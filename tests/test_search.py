@@ -16,9 +16,9 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
-from support import ROWS, TARGETS, Scripted, run_script
 
 import foldpar
+from support import ROWS, TARGETS, Scripted, run_script
 
 SHUFFLED = ms.StratifiedKFold(10, shuffle=True, random_state=0)
 

@@ -25,11 +25,11 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 from sklearn.random_projection import GaussianRandomProjection
 from sklearn.svm import SVC, SVR
-from support import note, notes
 
 import foldpar
 from foldpar import machine
 from foldpar.records import NoScoreError
+from support import note, notes
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -337,6 +337,20 @@ def test_leave_one_out_in_closed_form(model, quirk):
     result = foldpar.cross_validate(model, X, y, **options, n_jobs=1)
     assert_allclose(result["test_score"], expected, rtol=1e-9, atol=1e-9)
     assert result.run.n_saved >= (39 if quirk == "none" else 0)
+
+
+@pytest.mark.parametrize(
+    "model", [Ridge(), Ridge(fit_intercept=False), LinearRegression()], ids=str
+)
+@pytest.mark.parametrize("quirk", ["none", "outlier", "offset", "constant", "outputs"])
+def test_tall_data_is_read_once_for_all_folds(model, quirk):
+    X, y = data(False, [quirk], shape=(10_000, 5))
+    X[0, 0] *= 1e9 if quirk == "outlier" else 1
+    y = np.c_[y, y**2] if quirk == "outputs" else y
+    cv = ms.RepeatedKFold(n_splits=3, n_repeats=2, random_state=0)
+    result = foldpar.cross_validate(model, X + 3, y, cv=cv, n_jobs=1)
+    assert_allclose(result["test_score"], ms.cross_val_score(model, X + 3, y, cv=cv), rtol=1e-9)
+    assert result.run.n_saved >= (5 if quirk in ("none", "outputs") else 0)
 
 
 def test_leave_one_out_search_and_predictions(backend):

@@ -14,10 +14,10 @@ from sklearn.linear_model import BayesianRidge, Ridge
 from sklearn.mixture import GaussianMixture
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier
-from support import ROWS
 
 import foldpar
 from foldpar.stats import bootstrap, comparison, selection
+from support import ROWS
 
 A, B = [0.80, 0.84, 0.78, 0.86, 0.82], [0.78, 0.83, 0.78, 0.82, 0.79]
 

@@ -23,10 +23,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
-from support import ROWS, TARGETS, Scripted, notes
 
 import foldpar
 from foldpar import splits
+from support import ROWS, TARGETS, Scripted, notes
 
 TREE = DecisionTreeClassifier(random_state=0)
 

@@ -15,12 +15,12 @@ import threadpoolctl
 from numpy.testing import assert_array_equal
 from sklearn import model_selection as ms
 from sklearn.linear_model import Ridge
-from support import ROWS, TARGETS, Scripted, notes, run_script
 
 import foldpar
 from foldpar import machine
 from foldpar.backends import parcel_file
 from foldpar.backends.pool import pool
+from support import ROWS, TARGETS, Scripted, notes, run_script
 
 needs_two_cores = pytest.mark.skipif(machine.cores() < 2, reason="needs two cores")
 

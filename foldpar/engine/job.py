@@ -57,6 +57,11 @@ class Job:
         ]
 
     @cached_property
+    def spans_folds(self) -> bool:
+        first = next(iter(self.splits.values()))
+        return first.within is None and self.recipe.spans_folds(self.candidates, first)
+
+    @cached_property
     def groups(self) -> list[list[list[int]]]:
         return self.recipe.groups(self.candidates)
 

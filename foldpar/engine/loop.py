@@ -18,7 +18,7 @@ from foldpar.tasks.ambient import Ambient, warn_again
 from foldpar.tasks.assignment import Assignment, Sealed, Task
 
 _POLL_SECONDS = 0.05
-_CLOSED_FORM_SECONDS = 1e-5
+_SPANNING_SECONDS = 1e-5
 
 
 class RemoteTraceback(Exception):
@@ -90,9 +90,8 @@ class Engine:
         splits = list(job.splits) if wave.splits is None else wave.splits
         if job not in self._issued:
             self.backend.prepare(job.cargo)
-            leaves_one_out = len(job.splits) == next(iter(job.splits.values())).n_rows
-            if leaves_one_out and job.recipe.spans_folds(job.candidates):
-                self._scheduler.costs.learn(job.family or job, None, _CLOSED_FORM_SECONDS)
+            if job.spans_folds and not self.time_limit:  # so that its splits go out together
+                self._scheduler.costs.learn(job.family or job, None, _SPANNING_SECONDS)
         self._issued[job] = self._issued.get(job, 0) + len(candidates) * len(splits)
         if job.role != "refit":
             later = 0 if wave.splits is None else len(job.splits) - 1 - splits[-1]
@@ -126,8 +125,15 @@ class Engine:
         ]
         # A refit has more rows than any fold, and stopping it would lose the search's result.
         limit = None if job.role == "refit" else self.time_limit
-        patience = capacity.patience
-        call = Assignment(tasks, job.seed, job.time_ordered, self._ambient, bool(limit), patience)
+        call = Assignment(
+            tasks,
+            job.seed,
+            job.time_ordered,
+            self._ambient,
+            timed=bool(limit),
+            spans_folds=job.spans_folds and not limit,
+            patience=capacity.patience,
+        )
         self.backend.submit(
             Batch(dispatch.id, call, job.cargo, dispatch.threads, limit, dispatch.seconds_left)
         )

@@ -21,7 +21,6 @@ from foldpar.transport.pickling import dump_result, unpicklable_error
 from foldpar.transport.scope import Scope
 
 Parcels = Sequence[Parcel | Unpacked]  # the recipe, the candidates, X, the labels
-_FOLDS_WORTH_SPANNING = 8
 
 
 class Task(NamedTuple):
@@ -55,16 +54,17 @@ class Assignment:
     time_ordered: bool
     ambient: Ambient
     timed: bool
-    seconds: float  # after this long, folds not yet begun are left to the scheduler
+    spans_folds: bool
+    patience: float  # after this long, folds not yet begun are left to the scheduler
 
     def __call__(self, parcels: Parcels) -> Iterator[list[FoldRecord]]:
         begun = None
         for task in self.tasks:
             splits = task.splits
-            if len(splits) >= _FOLDS_WORTH_SPANNING and not self.timed:
+            if self.spans_folds and len(splits) > 1:
                 splits = yield from self._run_across(parcels, task)
             for index, split in splits:
-                if begun is not None and time.perf_counter() - begun > self.seconds:
+                if begun is not None and time.perf_counter() - begun > self.patience:
                     return
                 for records in self._run(parcels, self._one(task.candidates, index, split)):
                     if records or self.timed or begun is None:
@@ -72,8 +72,8 @@ class Assignment:
                         yield records
 
     def _run_across(self, parcels: Parcels, task: Task) -> Any:
-        """Yield what a closed form gives, and return the splits that are left."""
-        if any(parcel.label.fresh for parcel in parcels) or len(task.splits[0][1].test) != 1:
+        """Yield what can be had for many folds at once, and return the splits that are left."""
+        if any(parcel.label.fresh for parcel in parcels):
             return task.splits
 
         def steps(parcels: Parcels) -> Iterator[list[FoldRecord]]:

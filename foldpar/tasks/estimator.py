@@ -14,10 +14,11 @@ from sklearn.utils import get_tags
 
 from foldpar.generators import fold_seed, seed_generators
 from foldpar.records import FIT_ERRORS, Failure, FoldRecord, Scores, by_metric
+from foldpar.splits import Split
 from foldpar.tasks.data import FoldData, Metadata, Table
 from foldpar.tasks.recipe import Params, Recipe
 from foldpar.tasks.scoring import RESPONSES, Answers, Scoring
-from foldpar.tasks.sharing import leave_one_out, plan
+from foldpar.tasks.sharing import across, blocks, leave_one_out, plan
 from foldpar.tasks.sharing.rule import Inputs, Spec
 from foldpar.tasks.sharing.walk import Fitted, Walk
 
@@ -49,22 +50,23 @@ class EstimatorRecipe(Recipe):
         chains = [plan.chain_of(Spec(self.estimator, params)) for params in candidates]
         return plan.group(chains, by_answers=self._needs_only_answers())
 
-    def spans_folds(self, candidates: Sequence[Params]) -> bool:
-        if not (self._may_share() and self._needs_only_answers()):
+    def spans_folds(self, candidates: Sequence[Params], split: Split) -> bool:
+        if split.train is not None or (len(split.test) > 1 and split.n_rows < blocks.FEWEST_ROWS):
             return False
         if self.train_scores or self.fit_params:
             return False
-        return all(leave_one_out.accepts(Spec(self.estimator, each)) for each in candidates)
+        is_allowed = self._may_share() and self._needs_only_answers()
+        return is_allowed and all(across.accepts(Spec(self.estimator, each)) for each in candidates)
 
     def run_across(
         self, folds: Sequence[FoldData], candidates: dict[int, Params]
     ) -> list[FoldRecord]:
-        if not self.spans_folds(list(candidates.values())):
-            return []
         specs = {each: Spec(self.estimator, params) for each, params in candidates.items()}
+        folds = list(filter(across.trains_on_the_rest, folds))
+        way = leave_one_out if all(len(fold.split.test) == 1 for fold in folds) else blocks
         records = []
-        for fold, candidate, answers, seconds in leave_one_out.answer(folds, specs):
-            record = FoldRecord(candidate, fold.index, fit_time=seconds, fits_saved=1)
+        for fold, candidate, answers, seconds in way.answer(across.Problem(folds, specs), folds):
+            record = FoldRecord(candidate, fold.index, fit_time=seconds, fits_saved=bool(records))
             self._examine(record, fold, {"test": answers})
             records.append(record)
         return records

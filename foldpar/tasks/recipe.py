@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from foldpar.records import FoldRecord
+from foldpar.splits import Split
 from foldpar.tasks.data import FoldData
 
 Params = dict[str, Any]
@@ -30,8 +31,8 @@ class Recipe:
         """Candidates that should run together, as groups of parts that are never divided."""
         return [[[index]] for index in range(len(candidates))]
 
-    def spans_folds(self, candidates: Sequence[Params]) -> bool:
-        """Whether `run_across` is likely to serve leave-one-out splits."""
+    def spans_folds(self, candidates: Sequence[Params], split: Split) -> bool:
+        """Whether to try `run_across`, given the first of a job's splits."""
         return False
 
     def asks_for_gpu(self, candidates: Sequence[Params]) -> bool:

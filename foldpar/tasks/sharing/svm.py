@@ -4,7 +4,6 @@ libsvm keeps kernel values as float32, so it follows the same path as long as ea
 way. The few that lie too near a rounding boundary are computed again as libsvm computes them.
 """
 
-import copy
 import functools
 import math
 import time
@@ -50,7 +49,8 @@ class Machines(Rule):
         started = time.perf_counter()
         check = functools.partial(validate_data, specs[0].build(), dtype=np.float64, order="C")
         X = check(inputs.X.values)
-        gammas = [_gamma(spec.get("gamma"), X) for spec in specs]
+        resolved = {each: _gamma(each, X) for each in {spec.get("gamma") for spec in specs}}
+        gammas = [resolved[spec.get("gamma")] for spec in specs]
         has_zero_weights = inputs.weights is not None and not np.all(np.asarray(inputs.weights) > 0)
         if has_zero_weights or not fits_in_memory(32 * len(X) ** 2):
             return  # libsvm drops rows without weight, and then misnumbers a precomputed kernel
@@ -160,15 +160,13 @@ def _respond(
 ) -> Any:
     if not hasattr(model, "classes_"):
         return model.predict(kernels[part])
-    duels = copy.copy(model)
-    duels.decision_function_shape = "ovo"
-    with config_context(assume_finite=True):
-        margins = duels.decision_function(kernels[part]).reshape(len(kernels[part]), -1)
+    margins = kernels[part] @ _duel_weights(model) + model.intercept_
     doubtful = (np.abs(margins) < _DOUBT).any(axis=1)
     if method == "predict":
         answer = _winners(model.classes_, margins)
     else:  # ties between rows matter to a ranking metric
-        answer = model.decision_function(kernels[part])
+        is_binary = len(model.classes_) == 2
+        answer = margins[:, 0].copy() if is_binary else model.decision_function(kernels[part])
         order = np.argsort(margins[:, 0])
         close = np.flatnonzero(np.diff(margins[order, 0]) < _DOUBT)
         doubtful[order[close]] = doubtful[order[close + 1]] = True
@@ -176,6 +174,18 @@ def _respond(
         true_model = with_rbf_kernel(model, X, gamma)
         answer[doubtful] = getattr(true_model, method)(queries[part][doubtful])
     return answer
+
+
+def _duel_weights(model: Any) -> np.ndarray:
+    """The weight of each training row in each pair of classes."""
+    first, second = np.triu_indices(len(model.classes_), 1)
+    owner = np.repeat(np.arange(len(model.classes_)), model.n_support_)[:, None]
+    dual = model.dual_coef_.T
+    weights = np.zeros((model.shape_fit_[0], len(first)))
+    weights[model.support_] = dual[:, second - 1] * (owner == first) + dual[:, first] * (
+        owner == second
+    )
+    return weights
 
 
 def _winners(classes: np.ndarray, margins: np.ndarray) -> Any:
