@@ -59,7 +59,7 @@ class Reporter:
 
     def _attach(self, job: Job, contexts: list[Any]) -> None:
         keys = ((each, index) for each in range(len(job.candidates)) for index in job.splits)
-        own = {"reporter": self, "contexts": dict(zip(keys, contexts, strict=True))}
+        own: Params = {"reporter": self, "contexts": dict(zip(keys, contexts, strict=True))}
         job.recipe = _ReportingRecipe(**(vars(job.recipe) | own))
         for cargo in job.cargo:
             cargo.inert = True  # a copy of a callback would keep its findings to itself

@@ -40,6 +40,11 @@ def limit(threads: int) -> None:
         numba.set_num_threads(min(threads, numba.config.NUMBA_NUM_THREADS))
 
 
+def single_threaded() -> Any:
+    """A context in which the caller rounds, and breaks ties, as a worker with one core does."""
+    return _loaded_libraries(len(sys.modules)).limit(limits=1)
+
+
 @functools.lru_cache(maxsize=1)
 def _loaded_libraries(n_modules: int) -> Any:
     return ThreadpoolController()

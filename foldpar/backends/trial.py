@@ -13,6 +13,7 @@ from foldpar.backends.local import LocalBackend
 from foldpar.backends.pool import pool
 from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event
 from foldpar.backends.serial import SerialBackend
+from foldpar.backends.threads import single_threaded
 from foldpar.transport.parcel import Cargo
 
 _TINY_BYTES = 2**20
@@ -81,7 +82,7 @@ class TrialBackend:
             return self._workers.poll(timeout)
         started = time.perf_counter()
         try:
-            with _broken_off_after(_TRIAL_SECONDS):
+            with single_threaded(), _broken_off_after(_TRIAL_SECONDS):
                 events = self._caller.poll(timeout)
         except _TooSlow:
             self._caller.close()

@@ -64,7 +64,7 @@ class EstimatorRecipe(Recipe):
         specs = {each: Spec(self.estimator, params) for each, params in candidates.items()}
         folds = list(filter(across.trains_on_the_rest, folds))
         way = leave_one_out if all(len(fold.split.test) == 1 for fold in folds) else blocks
-        records = []
+        records: list[FoldRecord] = []
         for fold, candidate, answers, seconds in way.answer(across.Problem(folds, specs), folds):
             record = FoldRecord(candidate, fold.index, fit_time=seconds, fits_saved=bool(records))
             self._examine(record, fold, {"test": answers})
