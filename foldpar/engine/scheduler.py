@@ -14,6 +14,7 @@ from foldpar.backends.protocol import Capacity, Ended
 from foldpar.engine.costs import Costs
 
 _LONG_SECONDS = 1.0  # shorter folds are not worth a process beyond the cores
+_MOST_ON_TRUST = 5  # tasks in a batch whose cost is not known yet
 _MOST_LOSSES = 5  # then a fit is taken for the reason that its nodes keep vanishing
 
 Parts = tuple[tuple[int, ...], ...]
@@ -239,6 +240,11 @@ class Scheduler:
 
     def _take_tasks(self, first: _Line, capacity: Capacity) -> list[tuple[_Line, list[int]]]:
         """One task, or several short ones; but an even share, unless that is next to nothing."""
+        is_unknown = self.costs.estimated(first.family, first.candidates) is None
+        if is_unknown and len(self._heap) == 1 and capacity.batch_seconds:
+            # Folds of one candidate cost alike. If they prove long, the surplus comes back.
+            share = math.ceil(self._n_tasks / max(capacity.slots - len(self._running), 1))
+            return [(first, self._take_splits(first, min(share, _MOST_ON_TRUST), capacity))]
         tasks: list[tuple[_Line, list[int]]] = []
         share = math.ceil(self._n_tasks / max(capacity.slots, 1))
         spent = 0.0
