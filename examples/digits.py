@@ -18,7 +18,6 @@ if __name__ == "__main__":  # Dask's own cluster needs this guard; foldpar's wor
             started = time.perf_counter()
             result = foldpar.cross_validate(forest, X, y, cv=10, executor=executor)
             seconds = time.perf_counter() - started
-            print(
-                f"{name:6}  mean {result.mean:.6f}  variance {result.variance:.6f}  {seconds:4.1f} s"
-            )
+            figures = f"mean {result.mean:.6f}  variance {result.variance:.6f}"
+            print(f"{name:6}  {figures}  {seconds:4.1f} s")
     print(f"\n{result}")

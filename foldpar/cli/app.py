@@ -208,4 +208,5 @@ def _explained() -> Iterator[None]:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     app(prog_name="foldpar")

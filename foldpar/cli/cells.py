@@ -16,6 +16,7 @@ _SPACES = " '’\u00a0\u202f"
 _DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}"
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _PROBE = 200
+_FEW_VALUES = 10
 
 
 def is_text(column: pd.Series) -> bool:
@@ -38,7 +39,7 @@ def _bare(text: pd.Series) -> pd.Series:
 def _is_number(text: pd.Series, decimal: str) -> pd.Series:
     point, grouping = re.escape(decimal), f"[{'.' if decimal == ',' else ','}{_SPACES}]"
     whole = rf"(\d+|[1-9]\d{{0,2}}({grouping}\d{{3}})+)"
-    return text.str.fullmatch(rf"[-+]?({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?")
+    return text.str.fullmatch(rf"[-+]?({whole}({point}\d*)?|{point}\d+)([eE][-+]?\d+)?|[-+]?inf")
 
 
 def decimal_mark(sample: pd.DataFrame, options: Any, separator: str = "") -> str:
@@ -85,8 +86,8 @@ def typed(column: pd.Series, decimal: str, date_format: str | None) -> pd.Series
             lambda v: str(v).replace(".", decimal) if type(v) is float else v, "ignore"
         )
     text = _trimmed(column)
-    values = _numbers(text, decimal)
-    values = _dates(text, date_format) if values is None else values
+    values = _dates(text, date_format)
+    values = _numbers(text, decimal) if values is None else values
     return (text if values is None else values).reindex(column.index)
 
 
@@ -103,6 +104,7 @@ def _numbers(text: pd.Series, decimal: str) -> pd.Series | None:
         return values.where(~text.str.contains("%"), values / 100)
     other = "." if decimal == "," else ","
     with_unit = bare.str.fullmatch(r"[-+<>~]? ?\d[\d.,]* ?[^\d\s]{0,3}")
+    with_unit &= text.nunique() > _FEW_VALUES  # 1st, 2nd and 3rd are categories
     share, odd = (is_number | _is_number(bare, other) | with_unit).mean(), text[~is_number]
     if share >= 0.9 or (share >= 0.5 and odd.nunique() <= 3):
         line, value = next(iter(odd.items()))

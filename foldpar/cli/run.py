@@ -20,6 +20,7 @@ from foldpar.api.result import CVResult
 from foldpar.cli.models import Model, prepare
 from foldpar.cli.problem import Problem
 from foldpar.records import Failure
+from foldpar.report.folds import WHERE_TRACEBACKS_ARE
 from foldpar.wording import plain
 
 
@@ -41,11 +42,10 @@ def run_command(options: Any) -> bool:
         problem, models, scoring = prepare(options)
         print(*map(plain, problem.notes), "", sep="\n", flush=True)
         outcome = _Job(problem, scoring, executor, options).run(models)
-    print(
-        json.dumps(_as_json(outcome, problem, options), indent=2)
-        if options.as_json
-        else outcome.shown
-    )
+    if options.as_json:
+        print(json.dumps(_as_json(outcome, problem, options), indent=2))
+    else:
+        print(str(outcome.shown).replace(WHERE_TRACEBACKS_ARE, "--json gives the tracebacks."))
     if options.predictions:
         _predictions(outcome.results, problem).to_csv(options.predictions, index=False)
     if options.plot:
@@ -91,9 +91,9 @@ def _output_diverted() -> Iterator[None]:
     kept = os.dup(1)
     os.dup2(2, 1)
     try:
-        yield
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
     finally:
-        sys.stdout.flush()
         os.dup2(kept, 1)
         os.close(kept)
 
@@ -200,7 +200,8 @@ def _as_json(outcome: Outcome, problem: Problem, options: Any) -> Any:
             "metrics": _metrics(result),
             **outcome.details,
             "failures": [
-                {"fold": f.fold, "kind": f.kind, "message": f.message} for f in outcome.failures
+                {key: getattr(each, key) for key in ("fold", "kind", "message", "traceback")}
+                for each in outcome.failures
             ],
             "rows": len(problem.y),
             "rows_without_target": len(problem.lines) - len(problem.y),

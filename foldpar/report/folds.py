@@ -17,6 +17,7 @@ from foldpar.stats.scheme import Scheme
 from foldpar.stats.summary import Summary, why_no_interval
 from foldpar.wording import counted
 
+WHERE_TRACEBACKS_ARE = "Tracebacks: result.failures[i].traceback"
 _MOST_FOLDS = 10
 
 
@@ -44,7 +45,7 @@ def describe(
     n_finished = sum(fold.failure is None and fold.worker != "" for fold in folds)
     problems = failure_lines(failures)
     if any(each.traceback for each in failures):
-        problems.append("Tracebacks: result.failures[i].traceback")
+        problems.append(WHERE_TRACEBACKS_ARE)
     method = _method_text(next(iter(summaries.values())))
     return Document(
         f"{title}: {scheme_text(scheme, n_finished)}",

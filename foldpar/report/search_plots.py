@@ -77,8 +77,7 @@ def plot_race(ax: Any, title: str, metric: str, scores: np.ndarray, best: int, s
     ax.plot(n_run[ended], gaps[ended, n_run[ended] - 1], "x", **crosses)
     ax.plot(folds, gaps[best], color=ORANGE, linewidth=2.5, label="winner")
     # Linear near the winner, where the race is decided; the hopeless are squeezed.
-    close = np.abs(gaps[n_run >= np.percentile(n_run, 75)])
-    width = 10 ** np.ceil(np.log10(np.nanpercentile(close, 75) or 1))
+    width = 10 ** np.ceil(np.log10(np.nanpercentile(np.abs(gaps), 70) or 1))
     if np.nanmax(np.abs(gaps)) > 10 * width:
         ax.set_yscale("symlog", linthresh=width)
         ax.yaxis.set_major_formatter("{x:g}")
