@@ -1,0 +1,58 @@
+"""Every example, and every `python` and `sh` block of the docs, runs.
+
+Blocks that need a cluster or the reader's own files are marked `console` or `py`.
+"""
+
+import importlib.util
+import re
+import shlex
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+EXAMPLES = {
+    "cross_validation_loss": "Saved cross_validation_loss.png",
+    "digits": r"serial +(mean .* variance \S+) .*\nlocal +\1 .*\nDask +\1 ",
+    "keras_iris": r"serial: (.*) in .*\nlocal: \1 in",
+    "optuna_pruning": r"Best accuracy 0\.9.* [1-9] trials pruned",
+    "pytorch_early_stopping": r"accuracy +0\.9",
+    "train_validation_test": r"1 fold \(Holdout\)",
+}
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def python(*arguments, folder):
+    done = subprocess.run([sys.executable, *arguments], cwd=folder, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+def test_example(path, tmp_path):
+    for framework in re.findall(r"^import (keras|torch)", path.read_text(), re.MULTILINE):
+        if importlib.util.find_spec(framework) is None:
+            pytest.skip("needs the test-deep extra")
+    one_epoch = ["1"] * (path.stem == "keras_iris")
+    assert re.search(EXAMPLES[path.stem], python(path, *one_epoch, folder=tmp_path))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_page(page, tmp_path):
+    if source := "\n".join(blocks(page, "python")):
+        (tmp_path / "page.py").write_text(source)
+        python("page.py", folder=tmp_path)
+    for line in "".join(blocks(page, "sh")).splitlines():
+        assert python("-m", *shlex.split(line), folder=tmp_path)
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        linked = page.parent / path if path else page
+        assert linked.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert anchor in [each.lower().replace(" ", "-") for each in headings]
