@@ -1,6 +1,7 @@
 """A resumed run does only what is missing, and never returns a stale score."""
 
 import contextlib
+import pickle
 import shutil
 import sqlite3
 import time
@@ -21,6 +22,7 @@ from sklearn.preprocessing import FunctionTransformer
 import foldpar
 from foldpar.engine import checkpoint
 from foldpar.engine.checkpoint_file import CheckpointError, CheckpointFile
+from foldpar.splits import Split
 from foldpar.transport.fingerprint import fingerprint
 from support import ROWS, TARGETS, Scripted, address_of, notes, run_script, start_script, wait_until
 
@@ -307,3 +309,24 @@ def test_scores_are_read_without_pickle(tmp_path, monkeypatch):
     monkeypatch.setattr(checkpoint, "pickle", None)
     result = foldpar.cross_validate(Ridge(), ROWS, TARGETS, executor=into(tmp_path, random_state=0))
     assert result.run.n_reused == 5
+
+
+def test_format_version_1_opens_whole(tmp_path):
+    with contextlib.closing(sqlite3.connect(tmp_path / "checkpoint.sqlite")) as database:
+        database.executescript(
+            Path(__file__).with_name("data").joinpath("checkpoint-1.sql").read_text()
+        )
+    with contextlib.closing(CheckpointFile(tmp_path)) as file:
+        rows = file.read("results")
+        assert (len(file.read("runs")), len(file.read("draws"))) == (1, 2)
+    records = [checkpoint.decode(row[3], 0, 0) for row in rows]
+    assert sorted(each.score for each in records if not each.failure) == [10, 11, 20, 21]
+    assert [each.failure.message for each in records if each.failure] == [
+        "ArithmeticError: no good"
+    ] * 2
+    assert pickle.loads(rows[1][4]) == {"kept": {"history": [1]}}
+
+
+def test_the_keys_of_format_version_1_have_not_moved():
+    plain = [1, 2.5, "text", None, {"a": (True, b"b")}, {3}, np.arange(3.0)]
+    assert fingerprint([*plain, Split(9, None, range(3)).digest()]).hex()[:16] == "9c7380c42fa39ce3"

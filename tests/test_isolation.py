@@ -1,6 +1,7 @@
 """Each fold starts from fresh state and its own seed, and harms nobody."""
 
 import os
+import pickle
 import random
 import warnings
 
@@ -161,6 +162,20 @@ def test_run_folds_stratifies_classes(iris, one_hot):
 
 def test_run_folds_does_not_take_counts_for_classes(diabetes):
     assert foldpar.run_folds(lambda fold: 0, *diabetes).scheme.name == "KFold"
+
+
+class OwnScaler(StandardScaler):
+    pass
+
+
+def test_a_fit_can_pickle_the_users_own_objects(backend, tmp_path):
+    cached = make_pipeline(OwnScaler(), Ridge(), memory=str(tmp_path))
+    assert foldpar.cross_validate(cached, ROWS, TARGETS, executor=backend).mean > 0.5
+
+    def survives(fold):
+        return type(pickle.loads(pickle.dumps(OwnScaler()))) is OwnScaler
+
+    assert foldpar.run_folds(survives, ROWS, executor=backend).mean == 1
 
 
 def test_inside_a_worker_foldpar_is_serial(workers):

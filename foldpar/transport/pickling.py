@@ -91,7 +91,9 @@ class CodePickler(cloudpickle.Pickler):
         self.holds_copies = True
         token = f"{_PROCESS}-{id(obj)}"
         _originals[token] = obj
-        return (_copy, (token, reduced[0], arguments), *reduced[2:])
+        is_global = getattr(sys.modules.get(obj.__module__), obj.__qualname__, None) is obj
+        place = (obj.__module__, obj.__qualname__) if by_value and is_global else None
+        return (_copy, (token, place, reduced[0], arguments), *reduced[2:])
 
 
 class _GlobalsOf:
@@ -127,12 +129,16 @@ def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     return functools.lru_cache(**options)(function)
 
 
-def _copy(token: str, build: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+def _copy(
+    token: str, place: tuple[str, str] | None, build: Callable[..., Any], arguments: tuple[Any, ...]
+) -> Any:
     scope = active_scope.get()
     if scope is None:
         return build(*arguments)
     if token not in scope.copies:
         scope.copies[token] = build(*arguments)
+        if place:
+            setattr(_shell(place[0]), place[1], scope.copies[token])
     return scope.copies[token]
 
 
@@ -188,7 +194,8 @@ def _parts(obj: Any) -> list[tuple[str, Any]]:
         cells = zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True)
         used = {name: obj.__globals__.get(name) for name in obj.__code__.co_names}
         used |= {name: cell.cell_contents for name, cell in cells}
-        return [(f" -> {name}", value) for name, value in used.items()]
+        defaults = [(" -> a default", value) for value in obj.__defaults__ or ()]
+        return [(f" -> {name}", value) for name, value in used.items()] + defaults
     members = [(f".{name}", value) for name, value in getattr(obj, "__dict__", {}).items()]
     return members if isinstance(obj, type) else [*members, ("", type(obj))]
 

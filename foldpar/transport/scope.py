@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.abc
 import importlib.util
 import sys
@@ -36,13 +37,28 @@ class Scope(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self._n_modules = len(sys.modules)
         self._last_module = next(reversed(sys.modules))
         sys.modules.update(self._imported)
+        self._show_shells()
         sys.meta_path.insert(0, self)
         self._reset = active_scope.set(self)
         return self
 
+    def _show_shells(self) -> None:
+        """A fit may pickle its own objects, as `Pipeline(memory=)` does, and that goes by name."""
+        names = self.shells.keys() - self._sources.keys() - self._imported.keys()
+        self._behind_shells = {name: sys.modules.get(name) for name in names}
+        for name, real in self._behind_shells.items():
+            if real is not None:  # for whoever else asks meanwhile
+                vars(self.shells[name]).setdefault("__getattr__", functools.partial(getattr, real))
+            sys.modules[name] = self.shells[name]
+
     def __exit__(self, *_: object) -> None:
         active_scope.reset(self._reset)
         sys.meta_path.remove(self)
+        for name, real in self._behind_shells.items():
+            if real is None:
+                sys.modules.pop(name, None)
+            else:
+                sys.modules[name] = real
         if len(sys.modules) != self._n_modules:
             # Also those imported by a computed name: a warm worker must not keep stale code.
             self._imported = {name: sys.modules.pop(name) for name in self._new_user_modules()}
