@@ -11,7 +11,7 @@ import foldpar
 
 if __name__ == "__main__":  # Dask's own cluster needs this guard; foldpar's workers do not
     X, y = load_digits(return_X_y=True)
-    forest = RandomForestClassifier(500, random_state=0)
+    forest = RandomForestClassifier(250, random_state=0)
     cluster = {"threads_per_worker": 1, "host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with Client(**cluster, silence_logs=logging.ERROR) as client:
         for name, executor in {"serial": "serial", "local": "local", "Dask": client}.items():

@@ -58,10 +58,11 @@ def test_defaults_pass_nine_in_ten(tmp_path):
             LogisticRegression(), {"tol": [1e-4, 1e-3]}, n_iter=2, cv=2, error_score="raise"
         ),
     ],
-    expected_failed_checks=lambda search: {
-        "check_requires_y_none": "scikit-learn's searches fail it too",
-        "check_supervised_y_2d": "the warning is raised once, and the check counts on more",
-    },
+    expected_failed_checks=lambda search: (
+        {"check_supervised_y_2d": "scikit-learn's own search around Ridge fails it too"}
+        if isinstance(search.estimator, Ridge)
+        else {}
+    ),
 )
 def test_searches_are_estimators(estimator, check):
     check(estimator)

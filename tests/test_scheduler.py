@@ -59,12 +59,18 @@ def simulate(groups, n_splits, seconds, capacity):
         for each in scheduler.dispatch(capacity, now):
             scheduler.hear(each.id, now)
             dispatches.append((now, each))
-            end = now + sum(seconds(candidate) for candidate, _ in units_of(each))
-            heapq.heappush(finishing, (end, each.id, each))
-        now, _, done = heapq.heappop(finishing)
-        for unit in units_of(done):
-            scheduler.finish(done.id, *unit, seconds(unit[0]))
-        scheduler.end(Ended(done.id, "done"))
+            end, units = now, []
+            for group, split in [(group, s) for group, splits in each.tasks for s in splits]:
+                if end - now <= capacity.patience:
+                    end += sum(map(seconds, group))
+                    units += [(candidate, split) for candidate in group]
+            heapq.heappush(finishing, (end, each.id, units))
+        now = min(finishing[0][0], now + 0.5)
+        if now == finishing[0][0]:
+            _, batch, units = heapq.heappop(finishing)
+            for unit in units:
+                scheduler.finish(batch, *unit, seconds(unit[0]))
+            scheduler.end(Ended(batch, "done"))
     return now, dispatches
 
 

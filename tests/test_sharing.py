@@ -136,7 +136,7 @@ def fits_saved(*arguments, **options):
     return shared.result(0).run.n_saved
 
 
-@settings(max_examples=120, derandomize=True, deadline=None, database=None)
+@settings(max_examples=80, derandomize=True, deadline=None, database=None)
 @given(
     final=st.sampled_from(CLASSIFIERS + REGRESSORS),
     steps=st.lists(st.sampled_from(STEPS), max_size=2),

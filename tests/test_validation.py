@@ -48,7 +48,7 @@ def assert_same_scores(backend, *arguments, **options):
         ms.ShuffleSplit(3, random_state=0),
         ms.RepeatedStratifiedKFold(n_splits=3, n_repeats=2, random_state=0),
         ms.LeaveOneOut(),
-        [(np.arange(150) % 2 == 0, np.arange(150) % 2 == 1), (range(0, 150, 3), [-1, 4])],
+        [(np.arange(150) % 2 == 0, np.arange(150) % 2 == 1), (list(range(0, 150, 3)), [-1, 4])],
     ],
     ids=["default", "shuffle", "repeated", "loo", "given"],
 )

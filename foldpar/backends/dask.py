@@ -6,6 +6,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import errno
+import math
 import operator
 import pickle
 import pkgutil
@@ -23,7 +24,7 @@ from foldpar.backends import dask_worker
 from foldpar.backends.dask_clients import connect
 from foldpar.backends.dask_supply import RemoteParcel, Supply
 from foldpar.backends.devices import GpuPolicy
-from foldpar.backends.protocol import Batch, Capacity, Ended, Event, Message
+from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
 from foldpar.transport.parcel import Cargo
 from foldpar.wording import counted
 
@@ -38,7 +39,7 @@ class _Flight(NamedTuple):
     since: float
 
 
-class DaskBackend:
+class DaskBackend(Backend):
     """Each batch is one Dask task, followed by a coroutine on the client's event loop."""
 
     def __init__(
@@ -230,15 +231,17 @@ class DaskBackend:
         """Fetch what long batches have finished so far, for the checkpoint and the progress."""
         while True:
             await asyncio.sleep(_WATCH_SECONDS)
-            before = time.monotonic() - _WATCH_SECONDS
-            flights = list(self._flights.items())
-            ids = {f"{self._name}-{batch}": batch for batch, each in flights if each.since < before}
-            if ids:
-                with contextlib.suppress(*_LOSSES):
-                    asking = self.client.run(dask_worker.take_unreported, [*ids], on_error="ignore")
-                    for found in (await asyncio.wait_for(asking, 5)).values():
-                        for name, messages in found.items():
-                            self._pass_on(ids[name], messages)
+            with contextlib.suppress(*_LOSSES):
+                await asyncio.wait_for(self._fetch_unreported(time.monotonic() - _WATCH_SECONDS), 5)
+
+    async def _fetch_unreported(self, before: float) -> None:
+        flights = list(self._flights.items())
+        ids = {f"{self._name}-{batch}": batch for batch, each in flights if each.since < before}
+        if ids:
+            replies = await self.client.run(dask_worker.take_unreported, [*ids], on_error="ignore")
+            for found in replies.values():
+                for name, messages in found.items():
+                    self._pass_on(ids[name], messages)
 
     def _start(self, coroutine: Coroutine[Any, Any, None]) -> None:
         def finished(future: concurrent.futures.Future[None]) -> None:
@@ -265,6 +268,12 @@ class DaskBackend:
         if self.client.status in ("closing", "closed"):
             raise ConnectionError(f"Lost the scheduler of {self._place}: the client was closed.")
         return events
+
+    def salvage(self) -> list[Message]:
+        with contextlib.suppress(*_LOSSES):
+            self.client.sync(self._fetch_unreported, math.inf, callback_timeout=0.5)
+            return [event for event in self.poll(0) if isinstance(event, Message)]
+        return []
 
     def close(self) -> None:
         for coroutine in list(self._coroutines):

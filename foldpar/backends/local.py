@@ -15,7 +15,7 @@ from foldpar import machine
 from foldpar.backends import devices
 from foldpar.backends.parcel_file import ParcelFile
 from foldpar.backends.pool import pool, surroundings
-from foldpar.backends.protocol import Batch, Capacity, Ended, Event, Message
+from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
 from foldpar.backends.seating import Seat, seat
 from foldpar.backends.slot import Order
 from foldpar.transport.parcel import Cargo
@@ -26,7 +26,7 @@ _COPIES_IN_A_FIT = 2  # the fold's rows, and what an estimator usually makes of 
 _MEMORY_CHECK_SECONDS = 0.2
 
 
-class LocalBackend:
+class LocalBackend(Backend):
     """Borrows slots from the pool. `n_jobs=None` means every core that memory allows."""
 
     def __init__(self, n_jobs: int | None, gpu_ids: Sequence[int] | None, fresh: bool) -> None:

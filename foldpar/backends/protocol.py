@@ -69,5 +69,9 @@ class Backend(Protocol):
     def poll(self, timeout: float) -> list[Event]:
         """Wait for events, for about `timeout` seconds at most."""
 
+    def salvage(self) -> list[Message]:
+        """At Ctrl-C: what has been yielded but is not here yet, if that can be had quickly."""
+        return []
+
     def close(self) -> None:
         """Stop what is still running. Idle workers stay warm."""

@@ -6,12 +6,12 @@ import pickle
 from collections.abc import Sequence
 from typing import Any
 
-from foldpar.backends.protocol import Batch, Capacity, Ended, Event, Message
+from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
 from foldpar.generators import generators_kept, generators_to_myself
 from foldpar.transport.parcel import Cargo, Parcel, Unpacked
 
 
-class SerialBackend:
+class SerialBackend(Backend):
     """Takes one step of a batch at each poll, so that the engine sees each result at once."""
 
     def __init__(self) -> None:

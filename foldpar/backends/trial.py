@@ -29,7 +29,7 @@ class _TooSlow(BaseException):
     """Breaks off a fit that would keep the other cores waiting."""
 
 
-class TrialBackend:
+class TrialBackend(Backend):
     """Starts in the caller, and hands over to local workers as soon as they would pay."""
 
     _spent = 0.0  # over all calls: many tiny jobs are worth warm workers too

@@ -60,19 +60,27 @@ class Engine:
         self._advance_plans()
         if self.summary.n_reused:
             self.progress.say(f"Reused {self.summary.n_reused:,} results from the checkpoint.")
-        while not self._scheduler.is_idle:
-            capacity = self.backend.capacity()
-            if self.time_limit:  # sharing a core would eat into the limit
-                capacity = capacity._replace(overflow=0)
-            for dispatch in self._scheduler.dispatch(capacity, time.monotonic()):
-                self._submit(dispatch, capacity)
-            for event in self.backend.poll(_POLL_SECONDS):
-                if isinstance(event, Message):
-                    self._receive(event)
-                else:
-                    self._end(event)
-            self._advance_plans()
+        try:
+            while not self._scheduler.is_idle:
+                self._turn()
+        except KeyboardInterrupt:
+            for message in self.backend.salvage() if self.checkpoint else ():
+                self._receive(message)
+            raise
         return self._results
+
+    def _turn(self) -> None:
+        capacity = self.backend.capacity()
+        if self.time_limit:  # sharing a core would eat into the limit
+            capacity = capacity._replace(overflow=0)
+        for dispatch in self._scheduler.dispatch(capacity, time.monotonic()):
+            self._submit(dispatch, capacity)
+        for event in self.backend.poll(_POLL_SECONDS):
+            if isinstance(event, Message):
+                self._receive(event)
+            else:
+                self._end(event)
+        self._advance_plans()
 
     def _advance_plans(self) -> None:
         while self._ready:

@@ -26,7 +26,8 @@ class Ambient(NamedTuple):
 
         filters = [
             (action if action in ("error", "ignore") else "always", text, _name(kind), module, line)
-            for action, text, kind, module, line in warnings.filters
+            for action, text, kinds, module, line in warnings.filters
+            for kind in (kinds if isinstance(kinds, tuple) else [kinds])
         ]
         config = sklearn.get_config()
         return cls(filters, config, config == DEFAULT_CONFIG)
@@ -70,7 +71,7 @@ def warn_again(warning: FoldWarning) -> None:
     warnings.warn_explicit(message, category, warning.filename, warning.lineno)
 
 
-def _name(kind: Any) -> str:
+def _name(kind: type) -> str:
     return f"{kind.__module__}:{kind.__qualname__}"
 
 
