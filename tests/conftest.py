@@ -6,7 +6,6 @@ from sklearn import datasets
 
 from support import scripts
 
-os.environ.setdefault("KERAS_BACKEND", "torch")
 os.environ.setdefault("MPLBACKEND", "agg")
 
 

@@ -14,6 +14,8 @@ pytestmark = pytest.mark.skipif(
     reason="needs the test-deep extra",
 )
 
+ON_TORCH = {"KERAS_BACKEND": "torch"}  # for the script alone: the cluster must be told by foldpar
+
 OWN_MODULE = """
     import keras
 
@@ -74,7 +76,7 @@ BUILT_ONCE = """
 
 def test_a_model_built_once_stays_at_chance_and_seeded_runs_repeat(backend, tmp_path):
     (tmp_path / "own.py").write_text(textwrap.dedent(OWN_MODULE))
-    found = json.loads(run_script(tmp_path, BUILT_ONCE, address_of(backend))[0])
+    found = json.loads(run_script(tmp_path, BUILT_ONCE, address_of(backend), env=ON_TORCH)[0])
     for first, serial, resumed in (found["keras"], found["torch"]):
         assert sum(first) / 5 < 0.45
         assert first == serial == resumed
@@ -96,6 +98,8 @@ def test_a_framework_that_the_fold_imports_is_seeded_too(tmp_path):
         for _ in range(2):
             print(foldpar.run_folds(draw, list(range(9)), executor=executor)["test_all"].tolist())
     """
-    importing, imported = map(json.loads, run_script(tmp_path, source)[0].splitlines())
+    importing, imported = map(
+        json.loads, run_script(tmp_path, source, env=ON_TORCH)[0].splitlines()
+    )
     assert importing == imported
     assert len(set(imported)) == 5

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from pandas.api import types
-from sklearn import datasets, model_selection
+from sklearn import model_selection
 
 from foldpar.cli import cells, files
 from foldpar.cli.names import find, folded, suggestion
@@ -84,6 +84,8 @@ def load(options: Any, wants_classes: bool | None) -> Problem:
 def _table(options: Any) -> tuple[pd.DataFrame, str, str]:
     path = Path(options.data).expanduser()
     if options.data in _BUNDLED and not path.is_file():
+        from sklearn import datasets  # slow to load, and a file does not need it
+
         table = getattr(datasets, f"load_{options.data}")(as_frame=True).frame
         table.index += 1
         return table, ".", find(options.target or "target", table, "column")

@@ -145,9 +145,8 @@ class Scheduler:
         for line, splits in running.tasks:
             undone: dict[Parts, list[int]] = {}
             for split in splits:
-                if (line, split) != (current, its_split) and (
-                    parts := running.left_of(line, split)
-                ):
+                parts = running.left_of(line, split)
+                if parts and (line, split) != (current, its_split):
                     undone.setdefault(parts, []).append(split)
             for parts, left in undone.items():
                 self._requeue(line, parts, left)

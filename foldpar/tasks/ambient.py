@@ -1,8 +1,9 @@
-"""The caller's warning filters and scikit-learn settings, applied where a fold runs."""
+"""The caller's warning filters and library settings, applied where a fold runs."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 import sys
 import warnings
 from collections.abc import Iterator
@@ -17,6 +18,7 @@ class Ambient(NamedTuple):
     filters: list[tuple[str, Any, str, Any, int]]
     sklearn_config: dict[str, Any]
     config_is_default: bool
+    keras_backend: str | None
 
     @classmethod
     def here(cls) -> Ambient:
@@ -30,7 +32,14 @@ class Ambient(NamedTuple):
             for kind in (kinds if isinstance(kinds, tuple) else [kinds])
         ]
         config = sklearn.get_config()
-        return cls(filters, config, config == DEFAULT_CONFIG)
+        keras = sys.modules.get("keras")
+        backend = keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND")
+        return cls(filters, config, config == DEFAULT_CONFIG, backend)
+
+    def choose_keras_backend(self) -> None:
+        """Before anything loads Keras: a cluster does not inherit the script's choice."""
+        if self.keras_backend and "keras" not in sys.modules:
+            os.environ["KERAS_BACKEND"] = self.keras_backend
 
     def configure_sklearn(self) -> None:
         if "sklearn" in sys.modules or not self.config_is_default:

@@ -6,7 +6,7 @@ import contextlib
 import contextvars
 import pickle
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
 from types import TracebackType
 from typing import Any, NamedTuple
@@ -16,11 +16,13 @@ from foldpar.records import FIT_ERRORS, Failure, FoldRecord
 from foldpar.splits import Split
 from foldpar.tasks.ambient import Ambient, describe_warnings, recording_warnings
 from foldpar.tasks.data import FoldData, running_fold
+from foldpar.tasks.recipe import Params, Recipe
 from foldpar.transport.parcel import Parcel, Unpacked
 from foldpar.transport.pickling import dump_result, unpicklable_error
 from foldpar.transport.scope import Scope
 
 Parcels = Sequence[Parcel | Unpacked]  # the recipe, the candidates, X, the labels
+Steps = Iterator[list[FoldRecord]]
 
 
 class Task(NamedTuple):
@@ -57,72 +59,76 @@ class Assignment:
     spans_folds: bool
     patience: float  # after this long, folds not yet begun are left to the scheduler
 
-    def __call__(self, parcels: Parcels) -> Iterator[list[FoldRecord]]:
+    def __call__(self, parcels: Parcels) -> Steps:
+        self.ambient.choose_keras_backend()
         begun = None
         for task in self.tasks:
             splits = task.splits
-            if self.spans_folds and len(splits) > 1:
+            if self.spans_folds and len(splits) > 1 and not _are_fresh(parcels):
                 splits = yield from self._run_across(parcels, task)
             for index, split in splits:
                 if begun is not None and time.perf_counter() - begun > self.patience:
                     return
-                for records in self._run(parcels, self._one(task.candidates, index, split)):
+                steps = self._fold_steps(parcels, task.candidates, index, split)
+                for records in self._run(parcels, steps):
                     if records or self.timed or begun is None:
                         begun = begun or time.perf_counter()
                         yield records
 
-    def _run_across(self, parcels: Parcels, task: Task) -> Any:
+    def _run_across(
+        self, parcels: Parcels, task: Task
+    ) -> Generator[list[FoldRecord], None, list[tuple[int, Split]]]:
         """Yield what can be had for many folds at once, and return the splits that are left."""
-        if any(parcel.label.fresh for parcel in parcels):
-            return task.splits
-
-        def steps(parcels: Parcels) -> Iterator[list[FoldRecord]]:
-            recipe, candidates, X, labels = (parcel.open() for parcel in parcels)
-            folds = [
-                FoldData(X, labels, split, index, self.run_seed, self.time_ordered)
-                for index, split in task.splits
-            ]
-            yield []
-            with contextlib.suppress(*FIT_ERRORS):  # plain fits will name the cause
-                yield recipe.run_across(folds, {each: candidates[each] for each in task.candidates})
-
         done: set[int] = set()
-        for records in self._run(parcels, steps):
+        for records in self._run(parcels, self._across_steps(parcels, task)):
             done.update(record.index for record in records)
             if records:  # no fit has begun, however long this takes
                 yield records
         return [pair for pair in task.splits if pair[0] not in done]
 
-    def _one(self, chosen: tuple[int, ...], index: int, split: Split) -> Any:
-        def steps(parcels: Parcels) -> Iterator[list[FoldRecord]]:
-            try:
-                if any(parcel.label.fresh for parcel in parcels):
-                    seed_generators(fold_seed(self.run_seed, index))  # loading may build a model
-                recipe, candidates, X, labels = (parcel.open() for parcel in parcels)
-                fold = FoldData(X, labels, split, index, self.run_seed, self.time_ordered)
-                running_fold.set(fold)
-                yield []
-                for record in recipe.run(fold, {each: candidates[each] for each in chosen}):
-                    yield [record]
-            except FIT_ERRORS as error:
-                yield [FoldRecord(chosen[0], index, failure=Failure.of(error, index, "setup"))]
+    def _across_steps(self, parcels: Parcels, task: Task) -> Steps:
+        recipe, folds, candidates = self._open(parcels, task)
+        yield []
+        with contextlib.suppress(*FIT_ERRORS):  # plain fits will name the cause
+            yield recipe.run_across(folds, candidates)
 
-        return steps
+    def _fold_steps(
+        self, parcels: Parcels, chosen: tuple[int, ...], index: int, split: Split
+    ) -> Steps:
+        try:
+            if _are_fresh(parcels):
+                seed_generators(fold_seed(self.run_seed, index))  # loading may build a model
+            recipe, (fold,), candidates = self._open(parcels, Task(chosen, [(index, split)]))
+            running_fold.set(fold)
+            yield []
+            for record in recipe.run(fold, candidates):
+                yield [record]
+        except FIT_ERRORS as error:
+            yield [FoldRecord(chosen[0], index, failure=Failure.of(error, index, "setup"))]
 
-    def _run(self, parcels: Parcels, make_steps: Any) -> Iterator[list[FoldRecord]]:
+    def _open(
+        self, parcels: Parcels, task: Task
+    ) -> tuple[Recipe, list[FoldData], dict[int, Params]]:
+        recipe, candidates, X, labels = (parcel.open() for parcel in parcels)
+        folds = [
+            FoldData(X, labels, split, index, self.run_seed, self.time_ordered)
+            for index, split in task.splits
+        ]
+        return recipe, folds, {each: candidates[each] for each in task.candidates}
+
+    def _run(self, parcels: Parcels, steps: Steps) -> Steps:
         """Take each step in the fold's own surroundings, and leave them before yielding."""
-        is_fresh = any(parcel.label.fresh for parcel in parcels)
+        is_fresh = _are_fresh(parcels)
         sources = {name: text for each in parcels for name, text in each.label.sources.items()}
         scope = Scope(sources) if is_fresh else None
         must_seal = is_fresh or isinstance(parcels[0], Parcel)
-        steps = make_steps(parcels)
         filters: list[Any] | None = None
 
         def step() -> list[FoldRecord] | None:
             nonlocal filters
             with scope or contextlib.nullcontext(), seeding_late_imports():
                 if filters is None:
-                    records = next(steps)
+                    records: list[FoldRecord] | None = next(steps)
                     # Only now are the libraries loaded that define the settings and the classes.
                     self.ambient.configure_sklearn()
                     filters = self.ambient.resolve_filters()
@@ -143,6 +149,10 @@ class Assignment:
         finally:
             if scope:
                 scope.close()
+
+
+def _are_fresh(parcels: Parcels) -> bool:
+    return any(parcel.label.fresh for parcel in parcels)
 
 
 def _stamp(records: list[FoldRecord], started: float, seconds: float, caught: Any) -> None:
