@@ -81,8 +81,8 @@ def gather_on_cluster(backend: Any, X: Any, y: Any, groups: Any, *, digest: bool
     if dask_home(X) is None:
         return gather(X, y, groups)
     values = backend.computed(X)
-    frames = backend.call("foldpar.tasks.remote:pack", values)
-    described = backend.call("foldpar.tasks.remote:describe", values, frames, digest)
+    frames = backend.cluster.submit("foldpar.tasks.remote:pack", values)
+    described = backend.cluster.submit("foldpar.tasks.remote:describe", values, frames, digest)
     n_rows, label, found = backend.fetch(described)
     cargo = Cargo(found, "X", inert=True)
     cargo.parcel = backend.parcel_of(frames, label)

@@ -7,31 +7,34 @@ import concurrent.futures
 import contextlib
 import errno
 import math
-import operator
 import pickle
-import pkgutil
 import queue
 import time
 import uuid
 from collections import Counter
-from collections.abc import Callable, Coroutine, Iterator, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from typing import Any, NamedTuple
 
-from dask.task_spec import Task
 from distributed import Future, KilledWorker
 
 from foldpar.backends import dask_worker
 from foldpar.backends.dask_clients import connect
+from foldpar.backends.dask_cluster import WATCH_SECONDS, Cluster, import_errors_explained
 from foldpar.backends.dask_supply import RemoteParcel, Supply
 from foldpar.backends.devices import GpuPolicy
 from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
 from foldpar.transport.parcel import Cargo
 from foldpar.wording import counted
 
-_WATCH_SECONDS = 0.3
-_SILENCE_SECONDS = 20  # then the scheduler counts as lost
 _BACKLOG_AFTER_SECONDS = 2
 _LOSSES = (KilledWorker, concurrent.futures.CancelledError, OSError, TimeoutError)
+_CANCELLED = "The Dask client cancelled a request of its own accord. Connect with a new Client."
+
+# A task takes 10 to 25 ms to go out and come back, which only very short calls feel. So early in
+# a call, batches get a head start on workers that have just run a task for this process.
+_HEAD_START_SECONDS = 0.3
+_RECENT_SECONDS = 2
+_ran_task_at: dict[str, float] = {}
 
 
 class _Flight(NamedTuple):
@@ -55,26 +58,27 @@ class DaskBackend(Backend):
         self._name = uuid.uuid4().hex
         self._events: queue.SimpleQueue[Event | BaseException] = queue.SimpleQueue()
         self._flights: dict[int, _Flight] = {}
-        self._coroutines: set[concurrent.futures.Future[None]] = set()
-        self._workers: dict[str, Any] = {}
+        self._coroutines: set[asyncio.Task[None]] = set()
         self._workers_used: set[str] = set()
         self._demand: Any = None
         with contextlib.ExitStack() as cleanup:
-            self.client, self._place = connect(target, n_jobs, cleanup)
-            self.client.sync(self._find_workers)
+            self.cluster = Cluster(*connect(target, n_jobs, cleanup))
+            self._client = self.cluster.client
+            self._client.sync(self.cluster.find_workers)
             self._cleanup = cleanup.pop_all()
-        self._supply = Supply(self.client)
+        self._opened = time.monotonic()
+        self._supply = Supply(self._client)
         self._start(self._watch_workers())
         self._start(self._watch_batches())
 
     def describe(self) -> str:
-        return f"on {counted(len(self._workers_used), 'worker')} of {self._place}"
+        return f"on {counted(len(self._workers_used), 'worker')} of {self.cluster.place}"
 
     def prepare(self, cargo: Sequence[Cargo]) -> None:
         for each in cargo:
             _ = each.parcel
         self._policy.notice(cargo)
-        if self._policy.devices and self._workers and not self._slots_by_worker():
+        if self._policy.devices and self.cluster.workers and not self._slots_by_worker():
             raise ValueError(
                 "devices= needs Dask workers that declare their GPUs: start them with "
                 '`dask worker --resources "GPU=1"`.'
@@ -83,7 +87,7 @@ class DaskBackend(Backend):
     def _uses_resources(self) -> bool:
         if not self._policy.is_active or self._policy.devices == ():
             return False
-        declared = any(each["resources"].get("GPU") for each in self._workers.values())
+        declared = any(each["resources"].get("GPU") for each in self.cluster.workers.values())
         return declared or self._policy.devices is not None
 
     def _slots_by_worker(self) -> dict[str, int]:
@@ -92,7 +96,7 @@ class DaskBackend(Backend):
             address: min(each["nthreads"], int(each["resources"].get("GPU", 0)))
             if by_gpus
             else each["nthreads"]
-            for address, each in self._workers.items()
+            for address, each in self.cluster.workers.items()
         }
         return {address: count for address, count in slots.items() if count}
 
@@ -104,39 +108,33 @@ class DaskBackend(Backend):
         is_slow = oldest is not None and time.monotonic() - oldest > _BACKLOG_AFTER_SECONDS
         if is_slow and self._may_grow():
             slots *= 2  # an adaptive cluster grows only while tasks wait on its scheduler
-        cores = min((each["nthreads"] for each in self._workers.values()), default=1)
+        cores = min((each["nthreads"] for each in self.cluster.workers.values()), default=1)
         seconds = 0 if self._fresh or self._uses_resources() else 0.5
         slots = min(slots, self._n_jobs or slots)
         return Capacity(slots, cores, nodes=max(1, len(workers)), batch_seconds=seconds)
 
     def _may_grow(self) -> bool:
-        cluster = self.client.cluster
+        cluster = self._client.cluster
         return cluster is None or getattr(cluster, "_adaptive", None) is not None
 
     def _ask_for_workers(self, *, lacking: bool) -> None:
         if not lacking:
             self._demand = None
-        elif self._demand is None and self.client.status == "running":
-            self._say(f"Waiting for workers to join {self._place}.")
-            self._demand = self.client.submit(int, key=f"foldpar-wait-{uuid.uuid4().hex}")
-
-    def call(self, function: str, *arguments: Any, **options: Any) -> Any:
-        """Submit "module:function" by name: the scheduler, which unpickles tasks, may lack it."""
-        key = f"foldpar-{function.rpartition(':')[2]}-{uuid.uuid4().hex}"
-        found = Task(None, pkgutil.resolve_name, function)
-        return self.client.submit(operator.call, found, *arguments, key=key, **options)
+        elif self._demand is None and self._client.status == "running":
+            self._say(f"Waiting for workers to join {self.cluster.place}.")
+            self._demand = self._client.submit(int, key=f"foldpar-wait-{uuid.uuid4().hex}")
 
     def computed(self, value: Any) -> Any:
         """A future for a Dask collection, a delayed value or a future."""
-        return value if isinstance(value, Future) else self.client.compute(value)
+        return value if isinstance(value, Future) else self._client.compute(value)
 
     def fetch(self, value: Any) -> Any:
         future = self.computed(value)
         while not future.done():
             self.capacity()  # says so if there are no workers yet
             self.poll(0.01)  # raises if the scheduler is lost
-        with _import_errors_explained():
-            return future.result()
+        with import_errors_explained():
+            return self._client.sync(asyncio.shield, future)
 
     @staticmethod
     def parcel_of(frames: Any, label: bytes) -> RemoteParcel:
@@ -161,18 +159,9 @@ class DaskBackend(Backend):
 
     async def _follow(self, batch: Batch, request: dict[str, Any], worker: str | None) -> None:
         parcels = [each.parcel for each in batch.cargo]
-        resources = {"GPU": 1} if self._uses_resources() else None
         try:
             while True:
-                # Loose restrictions would loosen the need for a GPU as well.
-                place = {"workers": [worker], "allow_other_workers": True} if worker else {}
-                options = {"resources": resources} if resources else place
-                candidates = [worker] if worker and not resources else list(self._workers)
-                deliveries = await self._supply.deliveries(parcels, candidates)
-                future = self.call(
-                    "foldpar.backends.dask_worker:run", request, deliveries, **options
-                )
-                reply = await self._reply(future, None if resources else worker)
+                reply = await self._attempt(batch, request, worker)
                 _check_versions(reply, request["versions"])
                 worker = reply["worker"]
                 self._supply.note(worker, parcels, arrived="ending" in reply)
@@ -181,7 +170,7 @@ class DaskBackend(Backend):
         except _LOSSES as error:
             if getattr(error, "errno", None) == errno.ENOSPC:
                 raise
-            await self._find_workers()
+            await self.cluster.find_workers()
             self._events.put(Ended(batch.id, "lost", f"its Dask worker was lost ({error})"))
         else:
             how, detail, used_gpu = reply["ending"]
@@ -191,67 +180,85 @@ class DaskBackend(Backend):
             self._pass_on(batch.id, reply["messages"])
             self._events.put(Ended(batch.id, how, detail))
 
-    async def _reply(self, future: Any, placed_on: str | None) -> Any:
-        replying = asyncio.ensure_future(future)
-        try:
-            while not (await asyncio.wait([replying], timeout=_WATCH_SECONDS))[0]:
-                if placed_on and placed_on not in self._workers:
-                    # Dask would never hand it to a worker that joins later.
-                    running = (await self.client.processing()).values()
-                    if not future.done() and not any(future.key in keys for keys in running):
-                        raise ConnectionError(placed_on)
-            with _import_errors_explained():
-                return replying.result()
-        finally:
-            replying.cancel()
-            future.release()  # which also stops a fit that is still running
+    async def _attempt(self, batch: Batch, request: dict[str, Any], worker: str | None) -> Any:
+        options: dict[str, Any] = {}
+        if self._uses_resources():  # loose restrictions would loosen the need for a GPU as well
+            worker, options = None, {"resources": {"GPU": 1}}
+        parcels = [each.parcel for each in batch.cargo]
+        hosts = [worker] if worker else list(self.cluster.workers)
+        deliveries = await self._supply.deliveries(parcels, hosts)
+        if worker:
+            early = await self._head_start(batch, request, deliveries, worker)
+            if "worker" in early:
+                return early
+            options = {"workers": [worker], "allow_other_workers": not early.get("begun")}
+        task = self.cluster.submit(
+            "foldpar.backends.dask_worker:run", request, deliveries, **options
+        )
+        reply = await self.cluster.result(task, worker)
+        _ran_task_at[reply["worker"]] = time.monotonic()
+        return reply
+
+    async def _head_start(
+        self, batch: Batch, request: dict[str, Any], deliveries: dict[str, Any], worker: str
+    ) -> Any:
+        now = time.monotonic()
+        seconds = self._opened + _HEAD_START_SECONDS - now
+        is_plain = not (batch.time_limit or self._fresh or self._policy.is_active)
+        is_recent = now - _ran_task_at.get(worker, -math.inf) < _RECENT_SECONDS
+        needs_dask = any(isinstance(each, Future) for each in deliveries.values())
+        if seconds <= 0 or not is_plain or not is_recent or needs_dask:
+            return {}
+        answers = await self.cluster.ask(
+            [worker],
+            dask_worker.HEAD_START,
+            request=request,
+            deliveries=deliveries,
+            seconds=seconds,
+        )
+        return answers.get(worker, {})
 
     def _pass_on(self, batch: int, messages: list[tuple[str, bytes]]) -> None:
         for worker, content in messages:
             self._events.put(Message(batch, worker, content))
 
-    async def _find_workers(self) -> None:
-        try:
-            if self.client.status != "running":
-                raise ConnectionError(f"the client is {self.client.status}")
-            asking = self.client.scheduler.identity(n_workers=-1)
-            found = (await asyncio.wait_for(asking, _SILENCE_SECONDS))["workers"]
-        except OSError as error:
-            raise ConnectionError(
-                f"Lost the scheduler of {self._place}: {str(error) or 'it does not answer'}."
-            ) from None
-        self._workers = {name: each for name, each in found.items() if each["status"] == "running"}
-
     async def _watch_workers(self) -> None:
         while True:
-            await asyncio.sleep(_WATCH_SECONDS)
-            await self._find_workers()
+            await asyncio.sleep(WATCH_SECONDS)
+            await self.cluster.find_workers()
 
     async def _watch_batches(self) -> None:
         """Fetch what long batches have finished so far, for the checkpoint and the progress."""
         while True:
-            await asyncio.sleep(_WATCH_SECONDS)
+            await asyncio.sleep(WATCH_SECONDS)
             with contextlib.suppress(*_LOSSES):
-                await asyncio.wait_for(self._fetch_unreported(time.monotonic() - _WATCH_SECONDS), 5)
+                await asyncio.wait_for(self._fetch_unreported(time.monotonic() - WATCH_SECONDS), 5)
 
     async def _fetch_unreported(self, before: float) -> None:
         flights = list(self._flights.items())
         ids = {f"{self._name}-{batch}": batch for batch, each in flights if each.since < before}
         if ids:
-            replies = await self.client.run(dask_worker.take_unreported, [*ids], on_error="ignore")
-            for found in replies.values():
+            answers = await self.cluster.ask(
+                self.cluster.workers, dask_worker.UNREPORTED, ids=[*ids]
+            )
+            for found in answers.values():
                 for name, messages in found.items():
                     self._pass_on(ids[name], messages)
 
     def _start(self, coroutine: Coroutine[Any, Any, None]) -> None:
-        def finished(future: concurrent.futures.Future[None]) -> None:
-            self._coroutines.discard(future)
-            if not future.cancelled() and (error := future.exception()):
+        def begin() -> None:
+            task = asyncio.ensure_future(coroutine)
+            self._coroutines.add(task)
+            task.add_done_callback(finished)
+
+        def finished(task: asyncio.Task[None]) -> None:
+            self._coroutines.discard(task)
+            if task.cancelled():  # after `close` nobody listens; before it, silence would hang
+                self._events.put(ConnectionError(_CANCELLED))
+            elif error := task.exception():
                 self._events.put(error)
 
-        future = asyncio.run_coroutine_threadsafe(coroutine, self.client.loop.asyncio_loop)
-        self._coroutines.add(future)
-        future.add_done_callback(finished)
+        self._client.loop.add_callback(begin)
 
     def poll(self, timeout: float) -> list[Event]:
         events: list[Event] = []
@@ -265,40 +272,29 @@ class DaskBackend(Backend):
                     events.append(event)
                 else:
                     raise event
-        if self.client.status in ("closing", "closed"):
-            raise ConnectionError(f"Lost the scheduler of {self._place}: the client was closed.")
+        if self._client.status in ("closing", "closed"):
+            raise ConnectionError(
+                f"Lost the scheduler of {self.cluster.place}: the client was closed."
+            )
         return events
 
     def salvage(self) -> list[Message]:
         with contextlib.suppress(*_LOSSES):
-            self.client.sync(self._fetch_unreported, math.inf, callback_timeout=0.5)
+            self._client.sync(self._fetch_unreported, math.inf, callback_timeout=0.5)
             return [event for event in self.poll(0) if isinstance(event, Message)]
         return []
 
     def close(self) -> None:
-        for coroutine in list(self._coroutines):
-            coroutine.cancel()
         self._demand = None
-        if self.client.status == "running":
-            with contextlib.suppress(*_LOSSES):
-                self.client.sync(self._release, callback_timeout=1)
+        with contextlib.suppress(RuntimeError, *_LOSSES):  # the client may have closed its loop
+            self._client.sync(self._stop, callback_timeout=1)
         self._cleanup.close()
 
-    async def _release(self) -> None:
+    async def _stop(self) -> None:
+        for coroutine in self._coroutines:
+            coroutine.cancel()
+        await asyncio.gather(*self._coroutines, return_exceptions=True)
         self._supply.release()
-        for _ in range(3):
-            await asyncio.sleep(0)  # lets cancelled batches release their tasks
-
-
-@contextlib.contextmanager
-def _import_errors_explained() -> Iterator[None]:
-    try:
-        yield
-    except ImportError as error:
-        raise RuntimeError(
-            f"A Dask worker cannot import foldpar or what it needs ({error}). Install the caller's "
-            "version of foldpar in the environment of every worker, and restart them."
-        ) from None
 
 
 def _check_versions(reply: dict[str, Any], here: dict[str, str]) -> None:

@@ -59,9 +59,9 @@ class Supply:
             _held_by[worker].update(parcel.token for parcel in parcels)
 
     def release(self) -> None:
+        """What is still on its way is released on arrival: cancelling would strand it there."""
         for sending in self._scattered.values():
-            if not sending.cancel() and not _is_lost(sending):
-                sending.result()[0].release()
+            sending.add_done_callback(lambda sent: _is_lost(sent) or sent.result()[0].release())
 
 
 def _is_lost(sending: asyncio.Future[Any]) -> bool:

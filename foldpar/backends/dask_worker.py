@@ -6,23 +6,33 @@ Arguments and replies are built-in types, so that the scheduler needs no foldpar
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
 import functools
 import importlib.metadata
 import platform
 import sys
 import time
+from collections.abc import Callable
+from types import MethodType
 from typing import Any
 
 from distributed import get_worker
+from distributed.protocol import to_serialize
 
 import foldpar
 from foldpar.backends import devices
+from foldpar.backends.parcel_file import ParcelFile
 from foldpar.backends.pool import pool, surroundings
-from foldpar.backends.seating import seat
+from foldpar.backends.seating import Seat, seat
 from foldpar.backends.slot import Ending, Order
 
+HEAD_START, UNREPORTED = "foldpar_head_start", "foldpar_unreported"
 _CHECK_SECONDS = 0.05
-_unreported: dict[str, list[tuple[str, bytes]]] = {}
+_TASK_DUE_SECONDS = 1  # after a head start; without one, the caller is taken to have gone
+
+_visits: dict[str, _Visit] = {}
+_ahead: dict[str, _Visit] = {}  # those that no task has taken over yet
 _installed_version = functools.cache(importlib.metadata.version)
 
 
@@ -36,17 +46,57 @@ def versions() -> dict[str, str]:
     }
 
 
-def run(request: dict[str, Any], deliveries: dict[str, Any]) -> dict[str, Any]:
-    """Run one batch to its end."""
-    worker = get_worker()
-    reply: dict[str, Any] = {"worker": worker.address, "versions": versions(), "messages": []}
-    if reply["versions"] != request["versions"]:
+class _Visit:
+    """One batch on this worker. If it cannot run here, its reply says why, and has no ending."""
+
+    def __init__(self, request: dict[str, Any], deliveries: dict[str, Any], worker: Any) -> None:
+        self._request, self._address = request, worker.address
+        self._gpus = _gpus(request["devices"], worker) if request["wants_gpu"] else None
+        self._files: list[ParcelFile] = []
+        self._seat: Seat | None = None
+        self._messages: list[tuple[str, bytes]] = []
+        self._n_reported = 0
+        if versions() == request["versions"]:
+            with contextlib.suppress(KeyError):  # the caller will send the data again
+                self._files = pool.files(request["tokens"], deliveries.__getitem__)
+        _visits[request["id"]] = self
+
+    @property
+    def is_over(self) -> bool:
+        return not self._files or bool(self._seat and self._seat.slot.ending)
+
+    def advance_while(self, is_wanted: Callable[[], bool]) -> None:
+        order, fresh = Order(*self._request["order"]), self._request["fresh"]
+        while not self.is_over and is_wanted():
+            self._seat = self._seat or seat(
+                order, self._files, surroundings(), fresh=fresh, gpus=self._gpus
+            )
+            if self._seat is None:
+                time.sleep(_CHECK_SECONDS)
+            else:
+                name = f"{self._address} process {self._seat.slot.pid}"
+                self._messages += [(name, each) for each in self._seat.slot.advance(_CHECK_SECONDS)]
+
+    def take_unreported(self) -> list[tuple[str, bytes]]:
+        taken = self._messages[self._n_reported :]
+        self._n_reported += len(taken)
+        return taken
+
+    def leave(self) -> dict[str, Any]:
+        """Stop the batch if it is still running, and make the reply."""
+        _visits.pop(self._request["id"], None)
+        reply = {"worker": self._address, "versions": versions(), "messages": self._messages}
+        if self._files:
+            ending = self._seat and self._seat.slot.ending
+            reply["ending"] = tuple(ending or Ending("lost", "the Dask worker was closed"))
+        if self._seat:
+            self._seat.leave()
         return reply
-    try:
-        files = pool.files(request["tokens"], deliveries.__getitem__)
-    except KeyError:
-        return reply | {"lacks_data": True}
-    gpus = _gpus(request["devices"], worker) if request["wants_gpu"] else None
+
+
+def run(request: dict[str, Any], deliveries: dict[str, Any]) -> dict[str, Any]:
+    """The Dask task: run one batch to its end."""
+    worker = get_worker()
     key = worker.get_current_task()
 
     def is_wanted() -> bool:
@@ -54,27 +104,48 @@ def run(request: dict[str, Any], deliveries: dict[str, Any]) -> dict[str, Any]:
         is_closing = worker.status.name in ("closing", "closed", "failed")
         return task is not None and task.state != "cancelled" and not is_closing
 
-    order, taken = Order(*request["order"]), None
-    ending = Ending("lost", "the Dask worker was closed")
-    unreported = _unreported[request["id"]] = []
+    visit = _ahead.pop(request["id"], None) or _Visit(request, deliveries, worker)
     try:
-        while is_wanted():
-            taken = taken or seat(order, files, surroundings(), fresh=request["fresh"], gpus=gpus)
-            if taken is None:
-                time.sleep(_CHECK_SECONDS)
-                continue
-            name = f"{worker.address} process {taken.slot.pid}"
-            messages = [(name, each) for each in taken.slot.advance(_CHECK_SECONDS)]
-            reply["messages"] += messages
-            unreported += messages
-            if taken.slot.ending is not None:
-                ending = taken.slot.ending
-                break
+        visit.advance_while(is_wanted)
     finally:
-        _unreported.pop(request["id"], None)
-        if taken is not None:
-            taken.leave()
-    return reply | {"ending": tuple(ending)}
+        reply = visit.leave()
+    return reply
+
+
+def take_questions(dask_worker: Any) -> None:
+    dask_worker.handlers[HEAD_START] = MethodType(_head_start, dask_worker)
+    dask_worker.handlers[UNREPORTED] = _unreported
+
+
+async def _head_start(
+    worker: Any, request: dict[str, Any], deliveries: dict[str, Any], seconds: float
+) -> Any:
+    """With a thread to spare, begin a batch ahead of its task. If it ends in time, none comes."""
+    state, name = worker.state, request["id"]
+    if state.executing_count + len(_ahead) >= state.nthreads or worker.status.name != "running":
+        return {"begun": False}
+    deadline = time.monotonic() + seconds
+
+    def abandon() -> None:
+        if _ahead.pop(name, None):
+            visit.leave()
+
+    try:
+        visit = _ahead[name] = _Visit(request, deliveries, worker)
+    except OSError:  # its task will say why
+        return {"begun": False}
+    try:
+        await asyncio.to_thread(visit.advance_while, lambda: time.monotonic() < deadline)
+    finally:
+        if not visit.is_over:
+            asyncio.get_running_loop().call_later(_TASK_DUE_SECONDS, abandon)
+    return to_serialize(_ahead.pop(name).leave()) if visit.is_over else {"begun": True}
+
+
+def _unreported(ids: list[str]) -> Any:
+    """What these batches have yielded since the last question."""
+    found = {name: _visits.get(name) for name in ids}
+    return to_serialize({name: each.take_unreported() for name, each in found.items() if each})
 
 
 def _gpus(wanted: list[int] | None, worker: Any) -> list[str] | None:
@@ -85,13 +156,3 @@ def _gpus(wanted: list[int] | None, worker: Any) -> list[str] | None:
     visible = devices.choose(None) or [str(each) for each in wanted or range(declared)]
     chosen = [visible[each] for each in wanted or () if each < len(visible)]
     return chosen or visible or None
-
-
-def take_unreported(ids: list[str]) -> dict[str, list[tuple[str, bytes]]]:
-    """What these batches have yielded since the last call."""
-    taken = {}
-    for each in ids:
-        waiting = _unreported.get(each, [])
-        taken[each] = waiting[:]
-        del waiting[: len(taken[each])]
-    return taken
