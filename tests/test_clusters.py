@@ -1,11 +1,16 @@
 """Real clusters: late, lost, mismatched, shared and encrypted."""
 
+import asyncio
+import contextlib
 import logging
 import os
+import signal
 import socket
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
+import dask
 import numpy as np
 import psutil
 import pytest
@@ -15,8 +20,9 @@ from sklearn import model_selection as ms
 from sklearn.linear_model import Ridge
 
 import foldpar
-from foldpar.backends import dask_clients
-from support import ROWS, TARGETS, CommandLineCluster, Scripted, note, notes, wait_until
+from foldpar.backends import dask_clients, dask_cluster
+from foldpar.backends.dask import DaskBackend
+from support import ROWS, TARGETS, CommandLineCluster, Scripted, is_gone, note, notes, wait_until
 
 LOOPBACK = {
     "host": "127.0.0.1",
@@ -61,7 +67,8 @@ def test_losing_every_worker_loses_nothing_and_uses_no_retry(tmp_path):
         assert_allclose(running.result()["test_score"], LARGE.reshape(5, -1).sum(axis=1))
 
 
-def test_a_lost_scheduler_is_an_error(tmp_path):
+@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
+def test_a_lost_scheduler_is_an_error(tmp_path, monkeypatch, blow):
     with CommandLineCluster(tmp_path) as cluster, ThreadPoolExecutor() as threads:
         cluster.add_worker()
         model = Scripted(log=tmp_path / "log", seconds=600)
@@ -69,7 +76,8 @@ def test_a_lost_scheduler_is_an_error(tmp_path):
             foldpar.cross_validate, model, ROWS, TARGETS, executor=cluster.address
         )
         wait_until(lambda: notes(tmp_path / "log"))
-        cluster.scheduler.kill()
+        monkeypatch.setattr(dask_cluster, "_SILENCE_SECONDS", 1)
+        cluster.scheduler.send_signal(blow)
         with pytest.raises(ConnectionError, match="Lost the scheduler"):
             running.result(timeout=30)
 
@@ -118,6 +126,96 @@ def test_devices_follow_the_workers_gpu_resources(tmp_path, client):
         assert set(foldpar.run_folds(hold, ROWS, cv=6, executor=executor)["test_score"]) == {25, 27}
 
 
+def tasks_on(client):
+    return client.run_on_scheduler(lambda dask_scheduler: list(dask_scheduler.tasks))
+
+
+@pytest.mark.parametrize("step", ["_gather_remote", "_scatter"])
+def test_a_call_broken_off_in_a_transfer_leaves_the_client_sound(client, monkeypatch, step):
+    under_way, arrived, poll = threading.Event(), threading.Event(), DaskBackend.poll
+
+    async def slowly(*arguments, **options):
+        under_way.set()
+        await asyncio.sleep(0.5)
+        result = await transfer(*arguments, **options)
+        arrived.set()
+        return result
+
+    def interrupted(backend, timeout):
+        if under_way.is_set():
+            raise KeyboardInterrupt
+        return poll(backend, timeout)
+
+    with Client(client.scheduler.address, set_as_default=False) as own:
+        transfer, executor = getattr(own, step), foldpar.Executor(own, fold_timeout=60)
+        with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+            patch.setattr(own, step, slowly)
+            patch.setattr(DaskBackend, "poll", interrupted)
+            foldpar.run_folds(lambda fold: 1, LARGE + np.random.rand(), executor=executor)
+        assert arrived.wait(30)
+        assert own.submit(abs, -1).result(timeout=30) == 1
+        assert foldpar.run_folds(lambda fold: 1, ROWS, executor=executor).mean == 1
+        wait_until(lambda: not tasks_on(own), 10)
+
+
+def test_a_request_that_dask_cancels_is_an_error_and_no_hang(client, monkeypatch):
+    async def cancelled(*_):
+        raise asyncio.CancelledError
+
+    monkeypatch.setattr(client, "_gather", cancelled)
+    with pytest.raises(ConnectionError, match="new Client"):
+        foldpar.run_folds(lambda fold: 1, ROWS, executor=foldpar.Executor(client, fold_timeout=60))
+
+
+@pytest.fixture
+def submitted(client, monkeypatch):
+    """The tasks submitted once every worker has run one, however slow this machine is."""
+    monkeypatch.setattr("foldpar.backends.dask._RECENT_SECONDS", 600)
+    foldpar.run_folds(lambda fold: 1, ROWS, executor=foldpar.Executor(client, fold_timeout=60))
+    tasks, submit = [], client.submit
+    monkeypatch.setattr(client, "submit", lambda *a, **k: tasks.append(k) or submit(*a, **k))
+    return tasks
+
+
+def test_a_short_call_needs_no_task(client, submitted, monkeypatch):
+    monkeypatch.setattr("foldpar.backends.dask._HEAD_START_SECONDS", 60)
+    assert_array_equal(noisy_scores(client), noisy_scores("serial"))
+    assert submitted == []
+
+
+def test_a_task_takes_over_a_fit_that_outlasts_its_head_start(client, submitted, tmp_path):
+    model = Scripted(1.0, log=tmp_path / "log", seconds=2)
+    assert foldpar.cross_validate(model, ROWS, TARGETS, cv=2, executor=client).mean == 1
+    assert len(notes(tmp_path / "log")) == 2
+    assert len(submitted) >= 2
+
+
+def test_a_head_start_ends_with_its_call(client, submitted, monkeypatch, tmp_path):
+    def train(fold):
+        note(tmp_path / "log", os.getpid())
+        wait_until(lambda: len(notes(tmp_path / "log")) == 2)
+        time.sleep(600 * fold.index)
+        raise LookupError
+
+    monkeypatch.setattr("foldpar.backends.dask._HEAD_START_SECONDS", 600)
+    with pytest.raises(LookupError):
+        foldpar.run_folds(train, ROWS, cv=2, error_score="raise", executor=client)
+    wait_until(lambda: any(map(is_gone, notes(tmp_path / "log"))), 10)
+    assert submitted == []
+
+
+def test_no_head_start_is_taken_beside_other_peoples_tasks(client, submitted, tmp_path):
+    def occupy(folder):
+        (folder / str(os.getpid())).touch()
+        time.sleep(1)
+        return time.time()
+
+    others = [client.submit(occupy, tmp_path, workers=w, pure=False) for w in client.nthreads()]
+    wait_until(lambda: len(list(tmp_path.iterdir())) == 2)
+    result = foldpar.run_folds(lambda fold: time.time(), ROWS, executor=client)
+    assert result["test_score"].min() > min(client.gather(others))
+
+
 def bytes_received(client):
     def between_workers(dask_worker):
         return sum(each["total"] for each in dask_worker.transfer_incoming_log)
@@ -134,7 +232,7 @@ def test_data_moves_once_to_each_worker_and_nothing_is_left(client, monkeypatch)
     assert "on 2 workers" in result.run.where
     assert len(scattered) == 1
     assert bytes_received(client) - before < 1.1 * X.nbytes
-    wait_until(lambda: client.run_on_scheduler(lambda dask_scheduler: not dask_scheduler.tasks), 5)
+    wait_until(lambda: not tasks_on(client), 5)
     X[0] = 0
     assert foldpar.run_folds(lambda f: f.X_test[0, 0], X, executor=client)["test_score"][0] == 0
 
@@ -180,6 +278,19 @@ def test_tls():
     with LocalCluster(n_workers=1, threads_per_worker=1, **options, **LOOPBACK) as cluster:
         assert cluster.scheduler_address.startswith("tls://")
         assert_array_equal(noisy_scores(cluster), noisy_scores("serial"))
+
+
+def test_tls_from_dasks_configuration(tmp_path):
+    security = Security.temporary()
+    (pem := tmp_path / "cluster.pem").write_text(security.tls_ca_file + security.tls_client_key)
+    settings = {"ca-file": str(pem), "client.cert": str(pem)}
+    options = {"protocol": "tls://", "security": security, "processes": False}
+    with contextlib.ExitStack() as stack:
+        cluster = stack.enter_context(LocalCluster(n_workers=1, **options, **LOOPBACK))
+        stack.enter_context(
+            dask.config.set({f"distributed.comm.tls.{k}": v for k, v in settings.items()})
+        )
+        assert_array_equal(noisy_scores(cluster.scheduler_address), noisy_scores("serial"))
 
 
 def test_an_adaptive_cluster_grows_from_nothing():

@@ -60,6 +60,7 @@ class DaskBackend(Backend):
         self._flights: dict[int, _Flight] = {}
         self._coroutines: set[asyncio.Task[None]] = set()
         self._workers_used: set[str] = set()
+        self._ahead_on: set[str] = set()  # workers that were offered a head start
         self._demand: Any = None
         with contextlib.ExitStack() as cleanup:
             self.cluster = Cluster(*connect(target, n_jobs, cleanup))
@@ -147,7 +148,7 @@ class DaskBackend(Backend):
         worker = next((address for address, count in free.most_common(1) if count > 0), None)
         self._flights[batch.id] = _Flight(worker, time.monotonic())
         request = {
-            "id": f"{self._name}-{batch.id}",
+            "id": self._id_of(batch.id),
             "versions": dask_worker.versions(),
             "order": (pickle.dumps(batch.call, protocol=5), batch.threads, batch.time_limit),
             "tokens": [each.parcel.token for each in batch.cargo],
@@ -156,6 +157,9 @@ class DaskBackend(Backend):
             "devices": None if self._policy.devices is None else list(self._policy.devices),
         }
         self._start(self._follow(batch, request, worker))
+
+    def _id_of(self, batch: int) -> str:
+        return f"{self._name}-{batch}"
 
     async def _follow(self, batch: Batch, request: dict[str, Any], worker: str | None) -> None:
         parcels = [each.parcel for each in batch.cargo]
@@ -209,6 +213,7 @@ class DaskBackend(Backend):
         needs_dask = any(isinstance(each, Future) for each in deliveries.values())
         if seconds <= 0 or not is_plain or not is_recent or needs_dask:
             return {}
+        self._ahead_on.add(worker)
         answers = await self.cluster.ask(
             [worker],
             dask_worker.HEAD_START,
@@ -232,11 +237,10 @@ class DaskBackend(Backend):
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             with contextlib.suppress(*_LOSSES):
-                await asyncio.wait_for(self._fetch_unreported(time.monotonic() - WATCH_SECONDS), 5)
+                await asyncio.wait_for(self._fetch_unreported(), 5)
 
-    async def _fetch_unreported(self, before: float) -> None:
-        flights = list(self._flights.items())
-        ids = {f"{self._name}-{batch}": batch for batch, each in flights if each.since < before}
+    async def _fetch_unreported(self) -> None:
+        ids = {self._id_of(batch): batch for batch in list(self._flights)}
         if ids:
             answers = await self.cluster.ask(
                 self.cluster.workers, dask_worker.UNREPORTED, ids=[*ids]
@@ -280,7 +284,7 @@ class DaskBackend(Backend):
 
     def salvage(self) -> list[Message]:
         with contextlib.suppress(*_LOSSES):
-            self._client.sync(self._fetch_unreported, math.inf, callback_timeout=0.5)
+            self._client.sync(self._fetch_unreported, callback_timeout=0.5)
             return [event for event in self.poll(0) if isinstance(event, Message)]
         return []
 
@@ -295,6 +299,9 @@ class DaskBackend(Backend):
             coroutine.cancel()
         await asyncio.gather(*self._coroutines, return_exceptions=True)
         self._supply.release()
+        if self._flights and self._ahead_on:
+            ids = [self._id_of(batch) for batch in self._flights]
+            await self.cluster.ask(self._ahead_on, dask_worker.ABANDON, ids=ids)
 
 
 def _check_versions(reply: dict[str, Any], here: dict[str, str]) -> None:

@@ -12,6 +12,7 @@ import functools
 import importlib.metadata
 import platform
 import sys
+import threading
 import time
 from collections.abc import Callable
 from types import MethodType
@@ -27,7 +28,7 @@ from foldpar.backends.pool import pool, surroundings
 from foldpar.backends.seating import Seat, seat
 from foldpar.backends.slot import Ending, Order
 
-HEAD_START, UNREPORTED = "foldpar_head_start", "foldpar_unreported"
+HEAD_START, ABANDON, UNREPORTED = "foldpar_head_start", "foldpar_abandon", "foldpar_unreported"
 _CHECK_SECONDS = 0.05
 _TASK_DUE_SECONDS = 1  # after a head start; without one, the caller is taken to have gone
 
@@ -56,6 +57,7 @@ class _Visit:
         self._seat: Seat | None = None
         self._messages: list[tuple[str, bytes]] = []
         self._n_reported = 0
+        self._advancing = threading.Lock()
         if versions() == request["versions"]:
             with contextlib.suppress(KeyError):  # the caller will send the data again
                 self._files = pool.files(request["tokens"], deliveries.__getitem__)
@@ -66,16 +68,20 @@ class _Visit:
         return not self._files or bool(self._seat and self._seat.slot.ending)
 
     def advance_while(self, is_wanted: Callable[[], bool]) -> None:
+        with self._advancing:
+            while not self.is_over and is_wanted():
+                self._advance()
+
+    def _advance(self) -> None:
         order, fresh = Order(*self._request["order"]), self._request["fresh"]
-        while not self.is_over and is_wanted():
-            self._seat = self._seat or seat(
-                order, self._files, surroundings(), fresh=fresh, gpus=self._gpus
-            )
-            if self._seat is None:
-                time.sleep(_CHECK_SECONDS)
-            else:
-                name = f"{self._address} process {self._seat.slot.pid}"
-                self._messages += [(name, each) for each in self._seat.slot.advance(_CHECK_SECONDS)]
+        self._seat = self._seat or seat(
+            order, self._files, surroundings(), fresh=fresh, gpus=self._gpus
+        )
+        if self._seat is None:
+            time.sleep(_CHECK_SECONDS)
+        else:
+            name = f"{self._address} process {self._seat.slot.pid}"
+            self._messages += [(name, each) for each in self._seat.slot.advance(_CHECK_SECONDS)]
 
     def take_unreported(self) -> list[tuple[str, bytes]]:
         taken = self._messages[self._n_reported :]
@@ -89,8 +95,9 @@ class _Visit:
         if self._files:
             ending = self._seat and self._seat.slot.ending
             reply["ending"] = tuple(ending or Ending("lost", "the Dask worker was closed"))
-        if self._seat:
-            self._seat.leave()
+        with self._advancing:
+            if self._seat:
+                self._seat.leave()
         return reply
 
 
@@ -114,6 +121,7 @@ def run(request: dict[str, Any], deliveries: dict[str, Any]) -> dict[str, Any]:
 
 def take_questions(dask_worker: Any) -> None:
     dask_worker.handlers[HEAD_START] = MethodType(_head_start, dask_worker)
+    dask_worker.handlers[ABANDON] = _abandon
     dask_worker.handlers[UNREPORTED] = _unreported
 
 
@@ -125,21 +133,26 @@ async def _head_start(
     if state.executing_count + len(_ahead) >= state.nthreads or worker.status.name != "running":
         return {"begun": False}
     deadline = time.monotonic() + seconds
-
-    def abandon() -> None:
-        if _ahead.pop(name, None):
-            visit.leave()
-
     try:
         visit = _ahead[name] = _Visit(request, deliveries, worker)
     except OSError:  # its task will say why
         return {"begun": False}
-    try:
-        await asyncio.to_thread(visit.advance_while, lambda: time.monotonic() < deadline)
-    finally:
-        if not visit.is_over:
-            asyncio.get_running_loop().call_later(_TASK_DUE_SECONDS, abandon)
-    return to_serialize(_ahead.pop(name).leave()) if visit.is_over else {"begun": True}
+    expiry = asyncio.get_running_loop().call_later(seconds + _TASK_DUE_SECONDS, _abandon, [name])
+    await asyncio.to_thread(
+        visit.advance_while, lambda: name in _ahead and time.monotonic() < deadline
+    )
+    if visit.is_over and _ahead.pop(name, None) is visit:
+        expiry.cancel()
+        return to_serialize(visit.leave())
+    return {"begun": True}
+
+
+def _abandon(ids: list[str]) -> bool:
+    """Stop those of these batches that had a head start, and that no task has taken over."""
+    for name in ids:
+        if visit := _ahead.pop(name, None):
+            visit.leave()
+    return True
 
 
 def _unreported(ids: list[str]) -> Any:
