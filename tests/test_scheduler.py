@@ -94,10 +94,12 @@ def test_short_tasks_are_batched():
 
 
 @pytest.mark.parametrize(
-    ("seconds", "overflow", "last_start"), [(9, 1, 9), (9, 0, 18), (0.5, 1, 1)]
+    ("seconds", "overflow", "long", "last_start"),
+    [(9, 1, 1, 9), (9, 0, 1, 18), (0.5, 1, 1, 1), (9, 1, 10, 18)],
 )
-def test_the_remainder_of_long_folds_runs_together(seconds, overflow, last_start):
-    _, dispatches = simulate([[[0]]], 5, lambda _: seconds, Capacity(2, 2, overflow=overflow))
+def test_the_remainder_of_long_folds_runs_together(seconds, overflow, long, last_start):
+    capacity = Capacity(2, 2, overflow=overflow, long_seconds=long)
+    _, dispatches = simulate([[[0]]], 5, lambda _: seconds, capacity)
     assert dispatches[-1][0] == last_start
 
 

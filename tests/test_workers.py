@@ -193,6 +193,18 @@ def test_a_tiny_job_starts_and_loads_nothing(tmp_path):
     assert err == ""
 
 
+def test_many_tiny_jobs_move_to_workers(tmp_path):
+    source = """
+        import foldpar
+        from sklearn.datasets import load_iris
+        from sklearn.naive_bayes import GaussianNB
+        X, y = load_iris(return_X_y=True)
+        runs = [foldpar.cross_validate(GaussianNB(), X, y).run for _ in range(200)]
+        print("caller" in runs[0].where, "caller" in runs[-1].where)
+    """
+    assert run_script(tmp_path, source)[0] == "True False\n"
+
+
 def test_progress_shows_in_a_terminal_and_not_in_a_pipe():
     source = "import foldpar, time; foldpar.run_folds(lambda f: time.sleep(.5) or .25, range(9), "
     command = [sys.executable, "-c", source + "executor='serial')"]

@@ -56,4 +56,5 @@ def open_backend(executor: Executor, say: Callable[[str], None], home: Any = Non
     from foldpar.backends.trial import TrialBackend
 
     workers = LocalBackend(n_jobs, executor.devices, executor.fresh_workers)
-    return workers if name == "local" or executor.needs_isolation else TrialBackend(workers)
+    may_try = name == "auto" and not executor.needs_isolation and TrialBackend.may_pay()
+    return TrialBackend(workers) if may_try else workers

@@ -66,7 +66,10 @@ class LocalBackend(Backend):
         with contextlib.suppress(KeyError, ValueError):
             cores = min(cores, int(os.environ["OMP_NUM_THREADS"]) * slots)
         seconds = 0 if self._fresh or gpus else 0.1
-        return Capacity(slots, cores, overflow=overflow, batch_seconds=seconds)
+        capacity = Capacity(slots, cores, overflow=overflow, batch_seconds=seconds)
+        # A further worker that has yet to import, say, PyTorch would end long after the others.
+        starts = [] if pool.has_idle() else [s.slot.start_seconds for s in self._running.values()]
+        return capacity._replace(long_seconds=max([capacity.long_seconds, *starts]))
 
     def _gpus(self) -> list[str] | None:
         if not self._policy.is_active:

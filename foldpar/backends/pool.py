@@ -57,6 +57,9 @@ class Pool:
     def is_warm(self) -> bool:
         return bool(self._slots)
 
+    def has_idle(self) -> bool:
+        return bool(self._idle)
+
     def n_busy(self) -> int:
         return len(self._slots) - len(self._idle)
 

@@ -47,6 +47,7 @@ class Capacity(NamedTuple):
     cores: int = 1  # to be divided among the batches of one node
     nodes: int = 1
     overflow: int = 0  # further batches that may join a last, incomplete round
+    long_seconds: float = 1.0  # shorter folds are not worth such a batch
     batch_seconds: float = 0.1  # work enough to make a batch's overhead small
 
     @property

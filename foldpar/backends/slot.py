@@ -63,6 +63,9 @@ class Slot:
                 parent.daemon = was_daemon
         self.pid: int = self._process.pid
         self.ending: Ending | None = None
+        self.start_seconds = 0.0  # until its first fit began, which includes the imports
+        self._born = time.monotonic()
+        self._statistics = psutil.Process(self.pid)
         self._channel = socket.socket(fileno=os.dup(self.connection.fileno()))
         self._channel.setblocking(True)
         self._poller = select.poll()
@@ -98,6 +101,7 @@ class Slot:
                     self._send()
                 elif message[:1] == YIELDED:
                     self._heard_at = time.monotonic()
+                    self.start_seconds = self.start_seconds or self._heard_at - self._born
                     yielded.append(message[1:])
                     if len(yielded) == _MESSAGES_AT_ONCE:
                         break
@@ -136,7 +140,7 @@ class Slot:
 
     def private_memory(self) -> int:
         try:
-            memory = psutil.Process(self.pid).memory_info()
+            memory = self._statistics.memory_info()
         except psutil.Error:
             return 0
         return int(memory.rss - getattr(memory, "shared", 0))

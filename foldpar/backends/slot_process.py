@@ -25,6 +25,9 @@ def serve(connection: Connection, lifeline: Connection) -> None:
     os.setsid()  # Ctrl-C is for the parent, which can then end all that a fit has started
     multiprocessing.current_process().daemon = False  # a data loader may start processes
     faulthandler.enable()
+    with contextlib.suppress(AttributeError, OSError):
+        # Or waking this worker takes the core from a caller that has others still to wake.
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     for each in (connection, lifeline):
         os.set_inheritable(each.fileno(), False)
     _die_with_parent(lifeline)

@@ -20,9 +20,7 @@ _TINY_BYTES = 2**20
 _TRUSTED = {"foldpar", "numpy", "pandas", "polars", "pyarrow", "scipy", "sklearn"}
 _TRIAL_SECONDS = 0.3
 _START_SECONDS = 1.0  # about what starting workers costs
-_MOST_SECONDS = 2.0
-_BLINK_SECONDS = 0.02  # a job this short may lose more on the way to warm workers than it gains
-_MOST_REMEMBERED = 1000
+_MOST_SECONDS = 2.0  # for a call that is nearly done
 
 
 class _TooSlow(BaseException):
@@ -33,15 +31,15 @@ class TrialBackend(Backend):
     """Starts in the caller, and hands over to local workers as soon as they would pay."""
 
     _spent = 0.0  # over all calls: many tiny jobs are worth warm workers too
-    _took: dict[tuple[str, ...], dict[bool, float]] = {}  # by cargo, then by "on workers"
+
+    @classmethod
+    def may_pay(cls) -> bool:
+        return cls._spent < _TRIAL_SECONDS and not pool.is_warm()
 
     def __init__(self, workers: LocalBackend) -> None:
         self._workers = workers
         self._caller = SerialBackend()
         self._is_trying = True
-        self._is_cold = not pool.is_warm()
-        self._tokens: tuple[str, ...] = ()
-        self._opened = time.perf_counter()
         self._caller_has: int | None = None
         self._caller_ran = self._workers_ran = False
 
@@ -52,10 +50,7 @@ class TrialBackend(Backend):
 
     def prepare(self, cargo: Sequence[Cargo]) -> None:
         self._workers.prepare(cargo)
-        self._tokens = self._tokens or tuple(each.parcel.token for each in cargo)
-        took = self._took.get(self._tokens, {})
-        is_quicker_here = took.get(False, 0) < took.get(True, 0) < _BLINK_SECONDS
-        self._is_trying &= (self._is_cold or is_quicker_here) and _is_tiny(cargo)
+        self._is_trying = self._is_trying and _is_tiny(cargo)
 
     def capacity(self) -> Capacity:
         if self._is_trying or self._caller_has is not None:
@@ -63,19 +58,14 @@ class TrialBackend(Backend):
         return self._workers.capacity()
 
     def submit(self, batch: Batch) -> None:
-        left = batch.seconds_left or 0
-        if self._is_cold:
-            self._is_trying &= self._spent < (
-                _MOST_SECONDS if left < _START_SECONDS else _TRIAL_SECONDS
-            )
-        else:
-            self._is_trying &= left < _BLINK_SECONDS
-        backend: Backend = self._caller if self._is_trying else self._workers
+        is_nearly_done = (batch.seconds_left or 0) < _START_SECONDS
+        self._is_trying &= self._spent < (_MOST_SECONDS if is_nearly_done else _TRIAL_SECONDS)
         if self._is_trying:
             self._caller_has, self._caller_ran = batch.id, True
+            self._caller.submit(batch)
         else:
             self._workers_ran = True
-        backend.submit(batch)
+            self._workers.submit(batch)
 
     def poll(self, timeout: float) -> list[Event]:
         if self._caller_has is None:
@@ -94,10 +84,6 @@ class TrialBackend(Backend):
         return events
 
     def close(self) -> None:
-        if len(self._took) > _MOST_REMEMBERED:
-            self._took.clear()
-        seconds = time.perf_counter() - self._opened
-        self._took.setdefault(self._tokens, {})[self._workers_ran] = seconds
         self._caller.close()
         self._workers.close()
 

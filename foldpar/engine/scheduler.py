@@ -13,7 +13,6 @@ from typing import Any, Literal, NamedTuple
 from foldpar.backends.protocol import Capacity, Ended
 from foldpar.engine.costs import Costs
 
-_LONG_SECONDS = 1.0  # shorter folds are not worth a process beyond the cores
 _MOST_ON_TRUST = 5  # tasks in a batch whose cost is not known yet
 _MOST_LOSSES = 5  # then a fit is taken for the reason that its nodes keep vanishing
 
@@ -209,13 +208,13 @@ class Scheduler:
         if self._n_tasks + len(self._running) > capacity.slots + capacity.overflow:
             return False
         line = self._peek(capacity)
-        if (self.costs.measured(line.family, line.candidates) or math.inf) < _LONG_SECONDS:
+        if (self.costs.measured(line.family, line.candidates) or math.inf) < capacity.long_seconds:
             return False
         for running in self._running.values():
             line = running.tasks[0][0]
             seconds = self.costs.measured(line.family, line.candidates)
             spent = 0 if running.begun_at is None else now - running.begun_at
-            is_early = spent > _LONG_SECONDS if seconds is None else spent < seconds / 2
+            is_early = spent > capacity.long_seconds if seconds is None else spent < seconds / 2
             if not is_early or running.threads > 1:
                 return False
         return True
