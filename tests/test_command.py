@@ -124,6 +124,18 @@ def test_an_unclear_file_gets_the_option_that_settles_it(tmp_path, content, mess
     assert "5 folds" in foldpar(*options, *fix).stdout
 
 
+@pytest.mark.parametrize("name", ["twice.csv", "twice.xlsx"])
+@pytest.mark.parametrize(
+    "options", [("--target", "price"), ("--target", "area", "--drop", "price")]
+)
+def test_a_repeated_column_cannot_slip_in_as_a_feature(name, options):
+    table = pd.DataFrame(np.arange(60).reshape(20, 3), columns=["price", "area", "price"])
+    (table.to_csv if name.endswith("csv") else table.to_excel)(name, index=False)
+    assert (
+        "More than one column is named 'price'" in foldpar("run", name, *options, status=2).stderr
+    )
+
+
 def test_it_says_what_it_read_and_aligns_predictions(table):
     labelled = table.assign(dear=np.where(table["price"] > 20, "yes", "no")).sample(
         frac=1, random_state=0

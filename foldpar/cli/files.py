@@ -85,6 +85,7 @@ def _workbook(path: Path, options: Any, missing: list[str]) -> Read:
             raise ValueError(f"The sheets {holding} all hold the target. Choose one with --sheet.")
         (sheet,) = holding
         start: Any = found[sheet]
+        _refuse_repeats(heads[sheet][start], options)
         # As objects: what the workbook stores as text must not be guessed at.
         table = book.parse(
             sheet, header=start, dtype=object, na_values=missing, keep_default_na=False
@@ -101,7 +102,7 @@ def _text(path: Path, options: Any, missing: list[str]) -> Read:
     _refuse_if_too_large(path, path.stat().st_size)
     try:
         with path.open(encoding=options.encoding) as file:
-            separator, start = _layout(list(itertools.islice(file, _HEAD_ROWS)), options.target)
+            separator, start = _layout(list(itertools.islice(file, _HEAD_ROWS)), options)
 
         def parse(**more: Any) -> pd.DataFrame:
             with path.open(encoding=options.encoding) as file:
@@ -137,7 +138,7 @@ def _text(path: Path, options: Any, missing: list[str]) -> Read:
         ) from None
 
 
-def _layout(lines: list[str], target: str) -> tuple[str, int]:
+def _layout(lines: list[str], options: Any) -> tuple[str, int]:
     """The separator that makes the widest header, and the number of lines above that header."""
     readings = {
         separator: [
@@ -146,11 +147,21 @@ def _layout(lines: list[str], target: str) -> tuple[str, int]:
         ]
         for separator in ",;\t|"
     }
-    rows = {separator: _header_row(each, target) for separator, each in readings.items()}
+    rows = {separator: _header_row(each, options.target) for separator, each in readings.items()}
     found = [(len(readings[each][row]), each, row) for each, row in rows.items() if row is not None]
     if not found:
-        raise _no_header(target, list(readings.values()))
-    return max(found)[1:]
+        raise _no_header(options.target, list(readings.values()))
+    _, separator, start = max(found)
+    _refuse_repeats(readings[separator][start], options)
+    return separator, start
+
+
+def _refuse_repeats(header: Sequence[str], options: Any) -> None:
+    """pandas would rename the second, and a copy of the target would become a feature."""
+    for name in filter(None, (options.target, options.group, options.time, *(options.drops or ()))):
+        alike = [each for each in header if folded(each) == folded(name)]
+        if len(set(alike)) < len(alike):
+            raise ValueError(f"More than one column is named {alike[0]!r}. Rename or remove one.")
 
 
 def _header_row(rows: Sequence[Sequence[str]], target: str) -> int | None:
