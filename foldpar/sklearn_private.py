@@ -88,6 +88,10 @@ def tree_input(forest: Any, X: Any) -> Any:
     return forest._validate_X_predict(X)
 
 
+def drop_rounds_after(histogram_booster: Any, n_rounds: int) -> None:
+    del histogram_booster._predictors[n_rounds:]
+
+
 def neighbour_index(model: Any) -> tuple[str, Any, np.ndarray]:
     """Algorithm, training rows and encoded targets of a fitted nearest-neighbours model."""
     return model._fit_method, model._fit_X, model._y

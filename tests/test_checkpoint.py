@@ -20,8 +20,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 import foldpar
-from foldpar.engine import checkpoint
-from foldpar.engine.checkpoint_file import CheckpointError, CheckpointFile
+from foldpar.engine import checkpoint, checkpoint_file
+from foldpar.engine.checkpoint_file import CheckpointFile
 from foldpar.splits import Split
 from foldpar.transport.fingerprint import fingerprint
 from support import ROWS, TARGETS, Scripted, address_of, notes, run_script, start_script, wait_until
@@ -210,6 +210,25 @@ def test_edited_code_is_never_served_stale(tmp_path):
     assert run(late=200) == ["211.0", "0"]
 
 
+def test_a_setting_changed_at_run_time_is_never_served_stale(tmp_path):
+    (tmp_path / "config.py").write_text("import time\nRATE, STARTED = 0, time.time()")
+    source = """
+        import sys
+        import config, foldpar
+
+        def train(fold):
+            import config
+            return config.RATE
+
+        config.RATE = int(sys.argv[1])
+        executor = foldpar.Executor("serial", checkpoint="runs")
+        result = foldpar.run_folds(train, range(9), executor=executor)
+        print(result.mean, result.run.n_reused)
+    """
+    found = [run_script(tmp_path, source, rate)[0] for rate in (1, 2, 1)]
+    assert found == ["1.0 0\n", "2.0 0\n", "1.0 5\n"]
+
+
 def test_fingerprints_tell_apart_what_matters():
     def closure(value):
         return FunctionTransformer(lambda X: X + value)
@@ -264,6 +283,22 @@ def test_what_is_kept_is_stored(backend, tmp_path):
     assert list(second.folds[3].kept["history"]) == [0, 1, 2]
 
 
+def test_what_is_too_large_for_one_value_is_stored_in_pieces(tmp_path, monkeypatch):
+    def train(fold):
+        fold.keep(weights=np.arange(1000) + fold.index)
+        return 0
+
+    monkeypatch.setattr(checkpoint_file, "_PIECE_BYTES", 500)
+    for n_reused in (0, 5):
+        result = foldpar.run_folds(train, ROWS, executor=into(tmp_path))
+        assert result.run.n_reused == n_reused
+        assert_array_equal(result.folds[3].kept["weights"], np.arange(3, 1003))
+    with contextlib.closing(sqlite3.connect(tmp_path / "checkpoint.sqlite")) as database, database:
+        database.execute("DELETE FROM pieces WHERE position = 2")
+    with pytest.raises(foldpar.CheckpointError, match="piece"):
+        foldpar.run_folds(train, ROWS, executor=into(tmp_path))
+
+
 def test_two_runs_share_a_directory(tmp_path):
     source = """
         import sys, time, foldpar
@@ -299,7 +334,7 @@ def test_a_damaged_or_newer_checkpoint_is_refused_and_untouched(tmp_path, harm, 
     foldpar.cross_validate(Scripted(0.125), ROWS, TARGETS, executor=executor)
     harm(path)
     before = path.read_bytes()
-    with pytest.raises(CheckpointError, match=message):
+    with pytest.raises(foldpar.CheckpointError, match=message):
         foldpar.cross_validate(Scripted(0.125), ROWS, TARGETS, executor=executor)
     assert path.read_bytes() == before
 

@@ -209,6 +209,7 @@ USER_PROJECT = {
     "late/__init__.py": "",
     "late/outer.py": "from .inner import seen",
     "late/inner.py": "seen = [0]",
+    "config.py": "RATE, LAYERS = 1, [1]",
 }
 
 
@@ -220,7 +221,12 @@ def test_the_users_own_modules(backend, tmp_path):
         (tmp_path / name).write_text(textwrap.dedent(text))
     source = """
         import pathlib, sys
-        import foldpar, locked, plain
+        import config, foldpar, locked, plain
+
+        def configured(fold):
+            import config
+            config.LAYERS.append(1)
+            return config.RATE + sum(config.LAYERS)
 
         def late(fold):
             from late import outer
@@ -236,8 +242,10 @@ def test_the_users_own_modules(backend, tmp_path):
         show(late)
         pathlib.Path("late/inner.py").write_text("seen = [0, 0]")
         show(late)
-        print(plain.seen, locked.seen)
+        config.RATE, config.LAYERS[0] = 20, 300
+        show(configured)
+        print(plain.seen, locked.seen, config.LAYERS)
     """
     out, err = run_script(tmp_path, source, address_of(backend))
-    assert out.splitlines() == ["111.0", "1.0", "2.0", "3.0", "[] []"]
+    assert out.splitlines() == ["111.0", "1.0", "2.0", "3.0", "321.0", "[] [] [300]"]
     assert err == ""

@@ -198,9 +198,12 @@ def test_an_inner_search_that_fails_fails_its_outer_fold_alone(backend):
             return self
 
     search = foldpar.GridSearchCV(NeedsRowZero(), {"value": [1]}, cv=[(np.r_[0:2, 14:16], [5])])
+    seen = []
+    executor = foldpar.Executor(backend, on_fold=lambda fold: seen.append(fold.index))
     with pytest.warns(FitFailedWarning):
-        result = foldpar.cross_validate(search, ROWS, TARGETS, executor=backend)
+        result = foldpar.cross_validate(search, ROWS, TARGETS, executor=executor)
     assert [each.fold for each in result.failures] == [0]
+    assert sorted(seen) == list(range(5))
     assert list(result["test_score"][1:]) == [1] * 4
 
 

@@ -11,7 +11,7 @@ from sklearn import metrics
 
 from foldpar.api import out_of_fold
 from foldpar.api.fits import Fits, title_of
-from foldpar.api.routing import is_routing, scoring_of
+from foldpar.api.routing import scoring_of
 from foldpar.api.run import Run, whole
 from foldpar.api.splitting import Splitting, split
 from foldpar.sklearn_private import (
@@ -64,8 +64,7 @@ def bootstrap_score(
         raise ValueError("bootstrap_score takes one metric.")
     with Run(title_of(estimator), executor, None, X, y, groups) as run:
         data, cv = run.data, Bootstrap(n_resamples, random_state)
-        params = {"groups": data.groups} if is_routing() and groups is not None else None
-        options = {"cv": cv, "scorer": scorer, "params": params, "error_score": "raise"}
+        options = {"cv": cv, "scorer": scorer, "params": None, "error_score": "raise"}
         fits = Fits(run, "bootstrap_score", estimator, **options)
         with run.draws.of("splits"):
             splitting = split(cv, data.X, data.y, fits.routed.split)

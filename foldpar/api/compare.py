@@ -13,7 +13,6 @@ from sklearn.metrics import check_scoring
 from foldpar.api import nested
 from foldpar.api.fits import Fits, report_failures
 from foldpar.api.result import CVResult
-from foldpar.api.routing import is_routing
 from foldpar.api.run import Run
 from foldpar.api.splitting import choose_splitter
 from foldpar.api.validation import result_of
@@ -137,8 +136,7 @@ def _run(
         )
     with Run("comparison", executor, None, X, y, groups) as run:
         splitter = choose_splitter(cv, run.data.y, groups, classifies=all(classifies))
-        params = {"groups": run.data.groups} if is_routing() and groups is not None else None
-        options = {"cv": splitter, "params": params, "error_score": np.nan}
+        options: dict[str, Any] = {"cv": splitter, "params": None, "error_score": np.nan}
         every = [
             Fits(
                 run,

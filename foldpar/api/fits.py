@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -29,6 +30,23 @@ def title_of(estimator: Any) -> str:
     inner = getattr(estimator, "estimator", None)
     is_wrapper = hasattr(inner, "fit") and not hasattr(estimator, "n_estimators")
     return type(estimator).__name__ + (f"({title_of(inner)})" if is_wrapper else "")
+
+
+def job_of(
+    run: Run, recipe: Recipe, splitting: Splitting, seed: int, error_score: Any, **options: Any
+) -> Job:
+    raises = error_score == "raise"
+    return Job(
+        recipe,
+        run.data.shipped,
+        splitting.splits,
+        seed,
+        run.title,
+        time_ordered=splitting.scheme.is_time_ordered,
+        failed_score=math.nan if raises else error_score,
+        raises=raises,
+        **options,
+    )
 
 
 class Fits:
@@ -71,16 +89,8 @@ class Fits:
         )
 
     def job(self, recipe: Recipe, splitting: Splitting, seed: int, **options: Any) -> Job:
-        job = Job(
-            recipe,
-            self.run.data.shipped,
-            splitting.splits,
-            seed,
-            title_of(self.estimator),
-            time_ordered=splitting.scheme.is_time_ordered,
-            raises=self.error_score == "raise",
-            **options,
-        )
+        job = job_of(self.run, recipe, splitting, seed, self.error_score, **options)
+        job.title = title_of(self.estimator)
         job.failed_score = self.scoring.failed if self.scoring else job.failed_score
         # A misspelt parameter should not wait for its turn in a worker.
         for params in {tuple(each): each for each in job.candidates if each}.values():

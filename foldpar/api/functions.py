@@ -9,7 +9,7 @@ from typing import Any
 
 from sklearn.model_selection import ParameterGrid, ParameterSampler
 
-from foldpar.api.fits import fill_in_failures, report_failures
+from foldpar.api.fits import fill_in_failures, job_of, report_failures
 from foldpar.api.racing import check_race
 from foldpar.api.racing import race as run_race
 from foldpar.api.result import CVResult
@@ -167,11 +167,7 @@ def _describe(run: Run, function: Any, cv: Any, error_score: Any) -> tuple[Job, 
     splitter = choose_splitter(cv, y, groups, classifies=classes is not None)
     with run.draws.of("splits"):
         splitting = split(splitter, X, y, {"groups": groups}, classes)
-    job = Job(
-        FunctionRecipe(function), run.data.shipped, splitting.splits, run.draws.seed(), run.title
-    )
-    job.time_ordered, job.raises = splitting.scheme.is_time_ordered, error_score == "raise"
-    job.failed_score = math.nan if job.raises else error_score
+    job = job_of(run, FunctionRecipe(function), splitting, run.draws.seed(), error_score)
     return job, splitting, splitter
 
 

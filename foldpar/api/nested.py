@@ -16,7 +16,7 @@ from foldpar.api.search import GridSearchCV, RandomizedSearchCV
 from foldpar.engine.job import Job, Plan, Records, Wave
 from foldpar.generators import generators_kept, generators_to_myself, seed_generators
 from foldpar.records import Failure, FoldRecord
-from foldpar.sklearn_private import has_callbacks
+from foldpar.sklearn_private import check_parameters, has_callbacks
 from foldpar.tasks.data import FoldData, Table
 from foldpar.tasks.estimator import EstimatorRecipe, OuterFoldRecipe
 
@@ -57,6 +57,7 @@ def _outer_fold(fits: Fits, job: Job, index: int) -> Plan[Records]:
     labels = job.data.labels.content
     fold = FoldData(Table(run.data.X), labels, job.splits[index], index, job.seed, job.time_ordered)
     try:
+        check_parameters(search)
         with generators_to_myself(), generators_kept():
             seed_generators(fold.seed)
             inner = search._set_up(run, fits.routed.fit, Draws(own.random_state), fold)
@@ -71,7 +72,10 @@ def _outer_fold(fits: Fits, job: Job, index: int) -> Plan[Records]:
         failure = Failure.of(error, index)
         failure.exception = None
         scores = job.failed_score
-        return {(0, index): FoldRecord(0, index, scores, scores, failure=failure, params={})}
+        record = FoldRecord(0, index, scores, scores, failure=failure, params={})
+        for tell in filter(None, [job.finish, run.executor.on_fold]):
+            tell(record)
+        return {(0, index): record}
     assert isinstance(job.recipe, EstimatorRecipe)
     settings = vars(job.recipe) | {
         "estimator": search.estimator,

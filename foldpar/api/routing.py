@@ -46,6 +46,8 @@ def route(
 ) -> Routed:
     if not is_routing():
         return Routed(dict(params or {}), {"groups": groups}, {})
+    if params is None and groups is not None:  # from a function that takes no other metadata
+        params = {"groups": groups}
     if not params:
         return Routed({}, {}, {})
     router = MetadataRouter(owner=owner)

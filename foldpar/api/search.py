@@ -107,7 +107,6 @@ class _Search(SearchViews):
         self, run: Run, params: dict[str, Any], draws: Draws, outer: FoldData | None = None
     ) -> _SetUp:
         """Describe the search, on all rows or on the training rows of an outer fold."""
-        check_parameters(self)
         X, y, groups = run.data.X, run.data.y, run.data.groups
         if outer is not None:
             X, y = outer.features("train"), outer.targets("train")

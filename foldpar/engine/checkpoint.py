@@ -27,7 +27,6 @@ _STORED_FIELDS = ("test", "train", "fit_time", "score_time", "started", "elapsed
 _stored_failure = operator.attrgetter("message", "traceback", "stage", "spared")
 _PASSING_ERRORS = (MemoryError, OSError, ImportError)  # they say more of the machine than the fit
 _COSMETIC_SETTINGS = ("display", "print_changed_only")
-_LARGEST_EXTRAS = 900 * 10**6  # SQLite's limit on a value is 10**9 bytes
 _PRECIOUS_SECONDS = 0.25
 
 
@@ -75,7 +74,7 @@ class Checkpoint:
                 if fold in wanted:
                     record = decode(text, candidate, wanted[fold])
                     with contextlib.suppress(AttributeError, ImportError):  # its class is gone
-                        record.extras = extras and pickle.loads(extras)
+                        record.extras = extras and pickle.loads(self._file.whole(extras))
                         records.append(record)
         self._file.start_writing()
         return [record for record in records if not (job.raises and record.failure)]
@@ -84,9 +83,7 @@ class Checkpoint:
         failure = record.failure
         if failure and (failure.kind != "error" or isinstance(failure.exception, _PASSING_ERRORS)):
             return
-        extras = record.extras and dump_result(record.extras)
-        if extras and len(extras) > _LARGEST_EXTRAS:
-            return
+        extras = record.extras and self._file.fitting(dump_result(record.extras))
         keys = self._keys[job]
         candidate, fold = keys.candidates[record.candidate], keys.folds[record.index]
         self._file.write("results", keys.context, candidate, fold, _encode(record), extras)

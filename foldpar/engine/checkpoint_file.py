@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import sqlite3
 import threading
 import zlib
@@ -15,11 +16,15 @@ FORMAT_VERSION = 1
 _APPLICATION_ID = 0x666F6C64  # "fold"
 _WRITE_SECONDS = 0.25
 _LOCK_SECONDS = 120
+_PIECE_BYTES = 2**28  # SQLite's limit on a value is 10**9 bytes
+_IN_PIECES = b"pieces:"  # no pickle starts so
 
 # Every row ends in a checksum of its other columns: SQLite does not notice a changed value.
 _TABLES = {
     "results": "context BLOB, candidate BLOB, fold BLOB, record TEXT, extras BLOB, "
     "checksum INTEGER, PRIMARY KEY (context, candidate, fold)",
+    "pieces": "name BLOB, position INTEGER, content BLOB, checksum INTEGER, "
+    "PRIMARY KEY (name, position)",
     "draws": "name BLOB PRIMARY KEY, state TEXT, checksum INTEGER",
     "runs": "name BLOB PRIMARY KEY, context BLOB, description TEXT, checksum INTEGER",
 }
@@ -91,6 +96,24 @@ class CheckpointFile:
             raise self._error
         self._waiting.append((table, row))
 
+    def fitting(self, pickled: bytes) -> bytes:
+        """A value that fits a column: the pickle, or its name once it is written in pieces."""
+        if len(pickled) <= _PIECE_BYTES:
+            return pickled
+        name, view = _name_of(pickled), memoryview(pickled)
+        for position, start in enumerate(range(0, len(view), _PIECE_BYTES)):
+            self.write("pieces", name, position, view[start : start + _PIECE_BYTES])
+        return name
+
+    def whole(self, value: bytes) -> bytes:
+        """Undo `fitting`."""
+        if not value.startswith(_IN_PIECES):
+            return value
+        pickled = b"".join(content for *_, content in sorted(self.read("pieces", name=value)))
+        if _name_of(pickled) != value:
+            raise self._damaged("a piece of a stored result is missing")
+        return pickled
+
     def start_writing(self) -> None:
         """Call it once the reading is done: a file that proves damaged is left as it is."""
         if self._writer is None:
@@ -146,10 +169,14 @@ class CheckpointFile:
         )
 
 
+def _name_of(pickled: bytes) -> bytes:
+    return _IN_PIECES + hashlib.sha256(pickled).digest()
+
+
 def _checksum(row: tuple[Any, ...]) -> int:
     checksum = 0
     for value in row:
         checksum = zlib.crc32(
-            value if isinstance(value, bytes) else ascii(value).encode(), checksum
+            value if isinstance(value, bytes | memoryview) else ascii(value).encode(), checksum
         )
     return checksum

@@ -15,7 +15,7 @@ from sklearn.utils import get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from foldpar.sklearn_private import count_rows, take_rows
+from foldpar.sklearn_private import count_rows, drop_rounds_after, take_rows
 from foldpar.tasks.data import running_fold
 from foldpar.tasks.splitters import carve
 
@@ -154,7 +154,7 @@ def _fit_histogram_booster(model: Any, fit: Rows, watch: Rows, patience: int, pa
     watched = dict(zip(("X_val", "y_val", "sample_weight_val"), watch, strict=True))
     model.fit(*fit, **watched, **params)
     best = max(1, int(np.argmax(model.validation_score_)))  # the first entry precedes round 1
-    del model._predictors[best:]  # it would go on predicting with the rounds past its best
+    drop_rounds_after(model, best)  # it would go on predicting with the rounds past its best
     return best
 
 

@@ -141,9 +141,9 @@ class _Walk:
             return "class", obj.__qualname__, obj.__bases__, members
         code = obj.__code__
         names = sorted({name for part in nested_code(code) for name in part.co_names})
-        imports = self._describe_imports(imports_in(code, obj.__globals__.get("__package__")))
-        closure = _closure_of(obj)
-        used = _used_members(obj.__globals__, names, closure)
+        imported = imports_in(code, obj.__globals__.get("__package__"))
+        imports, closure = self._describe_imports(imported), _closure_of(obj)
+        used = _used_members(obj.__globals__, names, closure) + _used_settings(imported, names)
         return code, obj.__defaults__, obj.__kwdefaults__, closure, vars(obj), used, imports
 
 
@@ -168,6 +168,17 @@ def _used_members(members: dict[str, Any], names: list[str], closure: Iterable[A
                 used += inside
                 reached += [value for _, value in inside]
     return used
+
+
+def _used_settings(imported: frozenset[str], names: list[str]) -> list[Any]:
+    """Settings of modules that a function imports, if it or a function in them names them."""
+    sources, _ = sources_of(imported)
+    named = set(names)
+    for source in sources.values():
+        _, *functions = nested_code(compile(source.text, source.path, "exec"))
+        named.update(name for each in functions for name in each.co_names)
+    settings = (sources[module].settings.items() for module in sorted(sources))
+    return [item for items in settings for item in items if item[0] in named]
 
 
 def _describe_table(table: Any) -> Any:

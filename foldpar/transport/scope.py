@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import importlib.abc
 import importlib.util
@@ -11,7 +12,7 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-from foldpar.transport.user_code import Source, is_user_module
+from foldpar.transport.user_code import Source, is_plain, is_user_module
 
 active_scope: ContextVar[Scope | None] = ContextVar("active_scope", default=None)
 
@@ -89,6 +90,10 @@ class Scope(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def exec_module(self, module: ModuleType) -> None:
         source = self._sources[module.__name__]
         exec(compile(source.text, source.path, "exec", dont_inherit=True), vars(module))
+        for name, value in source.settings.items():
+            own = vars(module).get(name, ...)
+            if not is_plain(own) or repr(own) != repr(value):
+                setattr(module, name, copy.deepcopy(value))
 
 
 def _is_user_file(name: str) -> bool:

@@ -11,9 +11,9 @@ import sys
 import sysconfig
 from collections.abc import Iterable, Iterator
 from importlib.machinery import EXTENSION_SUFFIXES, ModuleSpec, PathFinder
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import CodeType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 
 class Source(NamedTuple):
@@ -22,6 +22,7 @@ class Source(NamedTuple):
     text: bytes
     path: str
     package_folders: list[str] | None
+    settings: dict[str, Any]  # its plain globals, which a script may have changed
 
 
 def is_user_module(name: str | None) -> bool:
@@ -123,5 +124,17 @@ def _read(spec: ModuleSpec) -> Source | None:
     if path is None or spec.name == "foldpar" or not is_user_path(path):
         return None
     if not spec.has_location:
-        return Source(b"", path, folders)  # a namespace package
-    return Source(Path(path).read_bytes(), path, folders) if os.path.isfile(path) else None
+        return Source(b"", path, folders, {})  # a namespace package
+    if not os.path.isfile(path):
+        return None
+    members = getattr(sys.modules.get(spec.name), "__dict__", {})
+    settings = {k: v for k, v in members.items() if not k.startswith("_") and is_plain(v)}
+    return Source(Path(path).read_bytes(), path, folders, settings)
+
+
+def is_plain(value: Any, depth: int = 4) -> bool:
+    """Whether it is a number, a text or a path, or lists and dicts of those."""
+    if type(value) in (list, tuple, dict):
+        items = [*value, *value.values()] if type(value) is dict else value
+        return depth > 0 and all(is_plain(each, depth - 1) for each in items)
+    return type(value) in (type(None), bool, int, float, str) or isinstance(value, PurePath)

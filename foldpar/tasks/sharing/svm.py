@@ -46,7 +46,6 @@ class Machines(Rule):
         return is_gamma and not has_probability and not spec.get("break_ties")
 
     def read(self, specs: list[Spec], inputs: Inputs) -> Iterator[Reading]:
-        started = time.perf_counter()
         check = functools.partial(validate_data, specs[0].build(), dtype=np.float64, order="C")
         X = check(inputs.X.values)
         resolved = {each: _gamma(each, X) for each in {spec.get("gamma") for spec in specs}}
@@ -58,19 +57,17 @@ class Machines(Rule):
             return
         queries = {part: check(rows.values, reset=False) for part, rows in inputs.queries.items()}
         distances = _Distances(X, queries)
-        prepared = time.perf_counter() - started
         for gamma in dict.fromkeys(gammas):
             if distances.error(gamma) > _LARGEST_ERROR:
                 continue
-            started = time.perf_counter()
             training, others = distances.kernels(gamma)
-            kernel_seconds = prepared + time.perf_counter() - started
             for position in (each for each, own in enumerate(gammas) if own == gamma):
                 started = time.perf_counter()
                 model = specs[position].build(kernel="precomputed")
                 with config_context(assume_finite=np.isfinite(_numbers(inputs.y.values)).all()):
                     model.fit(training, inputs.y.copy(), **inputs.fit_params)
-                seconds = kernel_seconds + time.perf_counter() - started
+                spared = len(model.support_) * len(X) * _libsvm_cost(X.shape[1]) / 1e9
+                seconds = time.perf_counter() - started + spared
                 respond = functools.partial(_respond, model, gamma, X, queries, others)
                 yield Reading(position, model, seconds, respond=respond)
 
@@ -89,6 +86,11 @@ def _gamma(gamma: Any, X: np.ndarray) -> float:
     return 1.0 / (int(X.shape[1]) * variance) if variance else 1.0
 
 
+def _libsvm_cost(n_columns: int) -> float:
+    """Rough nanoseconds for one value of the kernel."""
+    return 8 + 0.1 * n_columns
+
+
 def _pays(specs: list[Spec], n_gammas: int, X: np.ndarray, inputs: Inputs) -> bool:
     """libsvm computes only the rows of its support vectors, which may be few.
 
@@ -102,7 +104,7 @@ def _pays(specs: list[Spec], n_gammas: int, X: np.ndarray, inputs: Inputs) -> bo
     share = len(probe.support_) / _PROBE_ROWS
     if share < 0.3:  # an easy problem: the share goes on falling as rows are added
         share *= math.sqrt(_PROBE_ROWS / n_rows)
-    saved = len(specs) * share * (8 + 0.1 * n_columns)
+    saved = len(specs) * share * _libsvm_cost(n_columns)
     return bool(saved > 4 + 0.02 * n_columns + 7 * n_gammas)
 
 
