@@ -20,7 +20,7 @@ import foldpar
 from foldpar import machine
 from foldpar.backends import parcel_file
 from foldpar.backends.pool import pool
-from support import ROWS, TARGETS, Scripted, notes, run_script
+from support import ROWS, TARGETS, Scripted, is_gone, notes, run_script
 
 needs_two_cores = pytest.mark.skipif(machine.cores() < 2, reason="needs two cores")
 
@@ -173,6 +173,23 @@ def test_raising_from_on_fold_cancels_the_rest(backend, tmp_path):
         foldpar.cross_validate(model, ROWS, TARGETS, cv=20, n_jobs=2, executor=executor)
     time.sleep(0.5)
     assert len(notes(tmp_path / "log")) < 10  # on Dask, the news of a short fold takes a moment
+
+
+def test_a_pruned_call_leaves_its_workers_warm(workers):
+    def stop(fold):
+        raise LookupError
+
+    def pause(fold):
+        time.sleep(0.01)
+        return os.getpid()
+
+    warm = set(foldpar.run_folds(pause, ROWS, cv=20, executor=workers)["test_score"])
+    with pytest.raises(LookupError):
+        foldpar.run_folds(
+            pause, np.ones(900), cv=900, executor=foldpar.Executor(workers, on_fold=stop)
+        )
+    assert foldpar.run_folds(lambda fold: 7, ROWS, executor=workers).mean == 7
+    assert not any(map(is_gone, warm))
 
 
 def test_a_tiny_job_starts_and_loads_nothing(tmp_path):

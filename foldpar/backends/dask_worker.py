@@ -26,7 +26,7 @@ from foldpar.backends import devices
 from foldpar.backends.parcel_file import ParcelFile
 from foldpar.backends.pool import pool, surroundings
 from foldpar.backends.seating import Seat, seat
-from foldpar.backends.slot import Ending, Order
+from foldpar.backends.slot import Ending, Order, wind_down
 
 HEAD_START, ABANDON, UNREPORTED = "foldpar_head_start", "foldpar_abandon", "foldpar_unreported"
 _CHECK_SECONDS = 0.05
@@ -97,6 +97,7 @@ class _Visit:
             reply["ending"] = tuple(ending or Ending("lost", "the Dask worker was closed"))
         with self._advancing:
             if self._seat:
+                wind_down([self._seat.slot])
                 self._seat.leave()
         return reply
 
@@ -137,21 +138,19 @@ async def _head_start(
         visit = _ahead[name] = _Visit(request, deliveries, worker)
     except OSError:  # its task will say why
         return {"begun": False}
-    expiry = asyncio.get_running_loop().call_later(seconds + _TASK_DUE_SECONDS, _abandon, [name])
+    worker.loop.call_later(seconds + _TASK_DUE_SECONDS, _abandon, [name])
     await asyncio.to_thread(
         visit.advance_while, lambda: name in _ahead and time.monotonic() < deadline
     )
     if visit.is_over and _ahead.pop(name, None) is visit:
-        expiry.cancel()
         return to_serialize(visit.leave())
     return {"begun": True}
 
 
-def _abandon(ids: list[str]) -> bool:
+async def _abandon(ids: list[str]) -> bool:
     """Stop those of these batches that had a head start, and that no task has taken over."""
-    for name in ids:
-        if visit := _ahead.pop(name, None):
-            visit.leave()
+    visits = filter(None, [_ahead.pop(name, None) for name in ids])
+    await asyncio.gather(*(asyncio.to_thread(each.leave) for each in visits))
     return True
 
 

@@ -17,7 +17,7 @@ from foldpar.backends.parcel_file import ParcelFile
 from foldpar.backends.pool import pool, surroundings
 from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
 from foldpar.backends.seating import Seat, seat
-from foldpar.backends.slot import Order
+from foldpar.backends.slot import Order, wind_down
 from foldpar.transport.parcel import Cargo
 from foldpar.wording import counted
 
@@ -127,6 +127,9 @@ class LocalBackend(Backend):
         return events
 
     def close(self) -> None:
-        while self._running:
-            self._running.popitem()[1].leave()
-        self._files.clear()
+        try:
+            wind_down([each.slot for each in self._running.values()])
+        finally:
+            while self._running:
+                self._running.popitem()[1].leave()
+            self._files.clear()

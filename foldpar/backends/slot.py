@@ -9,7 +9,7 @@ import select
 import signal
 import socket
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 import psutil
@@ -24,6 +24,7 @@ from foldpar.backends.slot_process import DONE_ON_GPU, READY, YIELDED, serve
 # Dask's nannies make that worse still for the processes below them.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 _MESSAGES_AT_ONCE = 500
+_GRACE_SECONDS = 0.4  # a killed worker takes a second or more to replace
 
 
 class Order(NamedTuple):
@@ -63,8 +64,7 @@ class Slot:
                 parent.daemon = was_daemon
         self.pid: int = self._process.pid
         self.ending: Ending | None = None
-        self.start_seconds = 0.0  # until its first fit began, which includes the imports
-        self._born = time.monotonic()
+        self.start_seconds = 0.0  # the longest wait for a first fit, which is for imports
         self._statistics = psutil.Process(self.pid)
         self._channel = socket.socket(fileno=os.dup(self.connection.fileno()))
         self._channel.setblocking(True)
@@ -75,6 +75,7 @@ class Slot:
 
     def begin(self, order: Order, files: Sequence[ParcelFile]) -> None:
         self._order, self._files = order, files
+        self._begun_at = time.monotonic()
         self._heard_at: float | None = None
         self.ending = None
         if self._is_ready:
@@ -83,25 +84,41 @@ class Slot:
     def _send(self) -> None:
         files = {file.token: file for file in self._files}
         layout = [(file.token, file.sizes) for file in self._files]
-        with contextlib.suppress(ConnectionError):  # `advance` will find it dead
+        with self._talking(), contextlib.suppress(ConnectionError):  # `advance` will find it dead
             self.connection.send((self._order.call, self._order.threads, layout))
             for token, file in files.items():
                 if token not in self._held:
                     socket.send_fds(self._channel, [b"f"], [file.descriptor])
         self._held, self._files = set(files), ()
 
+    @contextlib.contextmanager
+    def _talking(self) -> Iterator[None]:
+        try:
+            yield
+        except KeyboardInterrupt:  # after half a message, nothing more could be understood
+            self.kill()
+            raise
+
+    def call_off(self) -> None:
+        """Have the batch end after the fit that is running."""
+        if not self._is_ready:
+            self.ending = Ending("done")
+            return
+        with self._talking(), contextlib.suppress(ConnectionError):
+            self.connection.send(None)
+
     def advance(self, timeout: float = 0) -> list[bytes]:
         """Read what the batch has yielded, and enforce its time limit."""
         yielded: list[bytes] = []
         try:
             while self.ending is None and self._poller.poll(0 if yielded else timeout * 1000):
-                message = self.connection.recv_bytes()
+                with self._talking():
+                    message = self.connection.recv_bytes()
                 if message == READY:
                     self._is_ready = True
                     self._send()
                 elif message[:1] == YIELDED:
-                    self._heard_at = time.monotonic()
-                    self.start_seconds = self.start_seconds or self._heard_at - self._born
+                    self._hear()
                     yielded.append(message[1:])
                     if len(yielded) == _MESSAGES_AT_ONCE:
                         break
@@ -112,6 +129,12 @@ class Slot:
         if self.ending is None and not yielded:
             self._check_on_process()
         return yielded
+
+    def _hear(self) -> None:
+        now = time.monotonic()
+        if self._heard_at is None:
+            self.start_seconds = max(self.start_seconds, now - self._begun_at)
+        self._heard_at = now
 
     def _check_on_process(self) -> None:
         limit = self._order.time_limit
@@ -160,3 +183,16 @@ class Slot:
         """Let go of the process, as a forked copy of its parent must."""
         for each in (self.connection, self._channel, self._lifeline):
             each.close()
+
+
+def wind_down(slots: Sequence[Slot]) -> None:
+    """Let short fits that nobody wants any more end by themselves, so their slots stay warm."""
+    busy = [slot for slot in slots if slot.ending is None and not slot.connection.closed]
+    for slot in busy:
+        slot.call_off()
+    deadline = time.monotonic() + _GRACE_SECONDS
+    for slot in busy:
+        while slot.ending is None:
+            left = deadline - time.monotonic()
+            if not slot.advance(max(left, 0)) and left <= 0:
+                break

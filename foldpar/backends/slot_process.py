@@ -36,7 +36,9 @@ def serve(connection: Connection, lifeline: Connection) -> None:
     with contextlib.suppress(EOFError, ConnectionError), threads.nested_calls_limited():
         connection.send_bytes(READY)
         while True:
-            call, n_threads, layout = connection.recv()
+            if (order := connection.recv()) is None:  # calls off a batch that has ended
+                continue
+            call, n_threads, layout = order
             held = {token: held[token] for token, _ in layout if token in held}
             for token, sizes in layout:
                 if token not in held:
@@ -45,6 +47,8 @@ def serve(connection: Connection, lifeline: Connection) -> None:
             for content in pickle.loads(call)([held[token] for token, _ in layout]):
                 sys.stdout.flush()
                 connection.send_bytes(YIELDED + pickle.dumps(content, protocol=5))
+                if connection.poll():
+                    break
             connection.send_bytes(DONE_ON_GPU if devices.may_have_used_gpu() else DONE)
 
 
