@@ -8,6 +8,7 @@ import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as ms
 from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.datasets import make_classification
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
@@ -93,6 +94,25 @@ def test_early_stopping_with_categories_and_weights(booster):
     rows = next(foldpar.Holdout(0.2, random_state=0).split(X, y))[0]
     exact = clone(booster).set_params(**{size: even.best_iteration_}).fit(X.iloc[rows], y[rows])
     assert_allclose(even.predict_proba(X), exact.predict_proba(X))
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("booster", BOOSTERS[:2], ids=lambda each: type(each).__name__)
+@pytest.mark.parametrize("names", [[1, 2], [-1, 1], ["bad", "good"], [3, 5, 7]], ids=str)
+def test_early_stopping_does_not_depend_on_the_names_of_the_classes(booster, names, iris):
+    X, y = iris[0], iris[1] % len(names)
+    numbered, named = (
+        foldpar.EarlyStoppingEstimator(booster, 0.3).fit(X, each) for each in (y, np.take(names, y))
+    )
+    assert named.best_iteration_ == numbered.best_iteration_ > 1
+    assert_array_equal(named.predict(X), np.take(names, numbered.predict(X)))
+
+
+@pytest.mark.parametrize("weighting", [{"is_unbalance": True}, {"scale_pos_weight": 15}])
+def test_lightgbms_class_weights_do_not_stop_it_at_once(weighting):
+    X, y = make_classification(3000, weights=[0.95], flip_y=0.03, class_sep=0.7, random_state=0)
+    booster = lightgbm.LGBMClassifier(learning_rate=0.01, verbose=-1, n_jobs=1, **weighting)
+    assert foldpar.EarlyStoppingEstimator(booster, 0.3).fit(X, y).best_iteration_ > 30
 
 
 class Witness(TransformerMixin, BaseEstimator):

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import copy
-import inspect
 import numbers
+import warnings
 from typing import Any
 
 import numpy as np
@@ -163,13 +163,31 @@ def _fit_lightgbm(model: Any, fit: Rows, watch: Rows, patience: int, params: Any
 
     stop = lightgbm.early_stopping(patience, first_metric_only=True, verbose=False)
     params = params | {"callbacks": [*(params.get("callbacks") or ()), stop]}
-    if "eval_X" in inspect.signature(model.fit).parameters:
-        params |= {"eval_X": watch[0], "eval_y": watch[1]}
-    else:
-        params |= {"eval_set": [watch[:2]]}
-    weights = None if watch[2] is None else [watch[2]]
-    model.fit(*fit[:2], sample_weight=fit[2], eval_sample_weight=weights, **params)
+    weights = _with_positive_weight(model.get_params(), fit[1], watch)
+    watched = {
+        "eval_set": [watch[:2]],
+        "eval_sample_weight": None if weights is None else [weights],
+    }
+    with warnings.catch_warnings():
+        # Its successor `eval_y` does not number the classes, and so scores the wrong ones.
+        warnings.filterwarnings("ignore", "The argument 'eval_set' is deprecated")
+        model.fit(*fit[:2], sample_weight=fit[2], **watched, **params)
     return model.best_iteration_ or model.booster_.current_iteration()
+
+
+def _with_positive_weight(settings: dict[str, Any], y_fit: Any, watch: Rows) -> Any:
+    """LightGBM starts from the plain class shares and then leaves them, as its weights demand.
+
+    Unless the validation rows are weighted too, that looks like overfitting from the first round.
+    """
+    if not settings.get("is_unbalance") and settings.get("scale_pos_weight") in (None, 1):
+        return watch[2]
+    classes, counts = np.unique(y_fit, return_counts=True)
+    if len(classes) != 2:
+        return watch[2]
+    factor = counts[0] / counts[1] if settings.get("is_unbalance") else settings["scale_pos_weight"]
+    weights = np.where(np.ravel(watch[1]) == classes[1], factor, 1.0)
+    return weights if watch[2] is None else weights * np.asarray(watch[2])
 
 
 def _fit_xgboost(model: Any, fit: Rows, watch: Rows, patience: int, params: Any) -> Any:
