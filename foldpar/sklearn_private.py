@@ -49,14 +49,17 @@ def root_callback_context(estimator: Any, n_subtasks: int) -> Any:
     return estimator._init_callback_context(max_subtasks=n_subtasks)
 
 
-def callback_metadata(estimator: Any, weights: Any) -> tuple[Any, Any]:
-    """For the hooks at the beginning and at the end of a task."""
-    if weights is None:
-        return None, None
-    if not hasattr(estimator, "_get_manual_callback_params"):  # before 1.10
-        return ({"sample_weight": weights},) * 2
-    hooks = estimator._get_manual_callback_params(weights)
-    return hooks["on_fit_task_begin"], hooks["on_fit_task_end"]
+def add_callback_routing(estimator: Any, router: Any) -> None:
+    if has_callbacks(estimator) and hasattr(estimator, "_add_callback_routing"):  # since 1.10
+        estimator._add_callback_routing(router)
+
+
+def callback_metadata(estimator: Any, params: dict[str, Any]) -> list[dict[str, Any]]:
+    """What `fit` was given for the hooks at the beginning and at the end of a task."""
+    hooks = estimator._get_routed_params_for_fit(params).get("callback")
+    if hooks is None:  # before 1.10
+        return [{name: params[name] for name in params.keys() & {"sample_weight"}}] * 2
+    return [dict(hooks[name]) for name in ("on_fit_task_begin", "on_fit_task_end")]
 
 
 def named_scorers(scorer: Any) -> dict[str, Any] | None:

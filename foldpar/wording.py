@@ -1,5 +1,7 @@
 """Numbers and names as a report says them."""
 
+from typing import Any
+
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
@@ -21,3 +23,18 @@ def plain(text: str) -> str:
         if text.isprintable()
         else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
     )
+
+
+def shortened(text: str, width: int) -> str:
+    """Cut from the middle: both ends of a name tell something."""
+    tail = (width - 3) // 2
+    return text if len(text) <= width else f"{text[: width - 3 - tail]}...{text[-tail:]}"
+
+
+def setting(value: Any) -> str:
+    text = f"{value:.4g}" if isinstance(value, float) else str(value)
+    return shortened(" ".join(text.split()), 40)
+
+
+def settings(params: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={setting(value)}" for name, value in params.items())

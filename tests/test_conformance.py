@@ -17,7 +17,6 @@ SERIAL_EXCEPTIONS = {
     "test_cross_val_score_fit_params": "wants the same object in every fit; each gets a copy",
     "test_custom_run_search": "wants no attribute that scikit-learn lacks, as corrected_score_",
     "test_scalar_fit_param": ALL_NAN,
-    "test_search_callback_metadata": "metadata is not routed to callbacks",
     "test_search_cv_results_none_param": ALL_NAN,
     "test_unsupported_sample_weight_scorer": ALL_NAN,
 }

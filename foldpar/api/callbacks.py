@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
+from foldpar.api.data import Data
 from foldpar.api.executor import Executor
-from foldpar.api.routing import is_routing
 from foldpar.engine.job import Job
 from foldpar.sklearn_private import callback_metadata, root_callback_context
 from foldpar.tasks.data import FoldData
@@ -30,14 +30,15 @@ def in_the_caller(executor: Any, n_jobs: int | None) -> Executor:
 class Reporter:
     """Opens the same tree of tasks as scikit-learn's searches."""
 
-    def __init__(self, search: Any) -> None:
+    def __init__(self, search: Any, data: Data, params: Params) -> None:
         self._search = search
+        self._metadata = [data.metadata(each) for each in callback_metadata(search, params)]
         self.root = root_callback_context(search, n_subtasks=1 + (search.refit is not False))
 
     @contextlib.contextmanager
-    def task(self, context: Any, data: tuple[Any, ...], params: Params) -> Iterator[None]:
-        weights = None if is_routing() else params.get("sample_weight")
-        begin, end = callback_metadata(self._search, weights)
+    def task(self, context: Any, data: tuple[Any, ...], rows: Any = None) -> Iterator[None]:
+        """The callbacks get the metadata of these rows."""
+        begin, end = (None if rows is None else each.take(rows) for each in self._metadata)
         given = {"estimator": self._search, **dict(zip("Xy", data, strict=False))}
         context.call_on_fit_task_begin(**given, metadata=begin)
         try:
@@ -51,7 +52,7 @@ class Reporter:
         context = self.root.subcontext("search", max_subtasks=size, sequential_subtasks=False)
         fits = [context.subcontext("candidate-split-evaluation", each) for each in range(size)]
         self._attach(job, fits)
-        with self.task(context, (), {}):
+        with self.task(context, ()):
             yield
 
     def refitting(self, job: Job) -> None:
@@ -74,5 +75,6 @@ class _ReportingRecipe(EstimatorRecipe):
         self, model: Any, candidate: int, fold: FoldData, data: tuple[Any, ...], params: Params
     ) -> Any:
         context = self.contexts[candidate, fold.index]
-        with context.propagate_callback_context(model), self.reporter.task(context, data, params):
+        task = self.reporter.task(context, data, fold.rows("train"))
+        with context.propagate_callback_context(model), task:
             return super()._fit(model, candidate, fold, data, params)

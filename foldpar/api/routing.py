@@ -9,7 +9,7 @@ from sklearn.exceptions import UnsetMetadataPassedError
 from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping, process_routing
 
 from foldpar.api.data import Data
-from foldpar.sklearn_private import accepts_weights, named_scorers
+from foldpar.sklearn_private import accepts_weights, add_callback_routing, named_scorers
 from foldpar.tasks.scoring import Metric, Scoring
 
 
@@ -55,6 +55,7 @@ def route(
     parts |= {} if scorer is None else {"scorer": (scorer, "score")}
     for name, (part, callee) in parts.items():
         router.add(**{name: part}, method_mapping=MethodMapping().add(caller="fit", callee=callee))
+    add_callback_routing(owner, router)
     try:
         routed = process_routing(router, "fit", **params)
     except UnsetMetadataPassedError as error:

@@ -86,12 +86,9 @@ class _Search(SearchViews):
         executor = in_the_caller(self.executor, self.n_jobs) if reports else self.executor
         with Run(title_of(self), executor, self.n_jobs, X, y, groups) as run:
             set_up = self._set_up(run, params, run.draws)
-            reporter = Reporter(self) if reports else None
-            with (
-                reporter.task(reporter.root, (X, y), params)
-                if reporter
-                else contextlib.nullcontext()
-            ):
+            reporter = Reporter(self, run.data, params) if reports else None
+            root = reporter and reporter.task(reporter.root, (X, y), np.arange(run.data.n_rows))
+            with root or contextlib.nullcontext():
                 run.execute([self._search_and_refit(set_up, reporter)])
         return self
 

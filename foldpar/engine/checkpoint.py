@@ -17,6 +17,7 @@ import numpy as np
 import scipy
 import sklearn
 
+from foldpar import wording
 from foldpar.engine.checkpoint_file import CheckpointFile
 from foldpar.engine.job import Job
 from foldpar.records import Failure, FoldRecord, FoldWarning
@@ -117,7 +118,7 @@ class Checkpoint:
 
     def _describe(self, job: Job, keys: _Keys) -> None:
         """For `foldpar status`."""
-        labels = [", ".join(f"{k}={v!r:.40}" for k, v in each.items()) for each in job.candidates]
+        labels = map(wording.settings, job.candidates)
         description = {
             "title": job.title,
             "started": time.time(),

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from foldpar.report.document import shortened
-from foldpar.wording import plain
+from foldpar.wording import plain, shortened
 
 try:
     from matplotlib import pyplot

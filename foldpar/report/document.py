@@ -6,11 +6,11 @@ import html
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from foldpar.records import Failure, RunSummary
 from foldpar.stats.scheme import Scheme
-from foldpar.wording import counted, duration, plain
+from foldpar.wording import counted, duration, plain, shortened
 
 _MOST_CAUSES = 5
 
@@ -92,21 +92,6 @@ def figure(value: float, spread: float = math.nan) -> str:
         return f"{value:.4g}"
     usual = 4 if abs(value) < 10 else 0
     return f"{value:.{max(usual, 2 - math.floor(math.log10(scale)) - (abs(value) < 10))}f}"
-
-
-def shortened(text: str, width: int) -> str:
-    """Cut from the middle: both ends of a name tell something."""
-    tail = (width - 3) // 2
-    return text if len(text) <= width else f"{text[: width - 3 - tail]}...{text[-tail:]}"
-
-
-def setting(value: Any) -> str:
-    text = f"{value:.4g}" if isinstance(value, float) else str(value)
-    return shortened(" ".join(text.split()), 40)
-
-
-def settings(params: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={setting(value)}" for name, value in params.items())
 
 
 def scheme_text(scheme: Scheme, n_finished: int | None = None) -> str:

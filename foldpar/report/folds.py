@@ -11,11 +11,10 @@ from foldpar.report.document import (
     figure,
     run_lines,
     scheme_text,
-    settings,
 )
 from foldpar.stats.scheme import Scheme
 from foldpar.stats.summary import Summary, why_no_interval
-from foldpar.wording import counted
+from foldpar.wording import counted, settings
 
 WHERE_TRACEBACKS_ARE = "Tracebacks: result.failures[i].traceback"
 _MOST_FOLDS = 10

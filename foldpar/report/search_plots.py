@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from foldpar.report.canvas import BLUE, GREY, ORANGE, RED, axes, count_along_x, label, legend
-from foldpar.report.document import setting
+from foldpar.wording import setting
 
 _MOST_LINES = 10
 

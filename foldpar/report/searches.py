@@ -14,10 +14,9 @@ from foldpar.report.document import (
     figure,
     run_lines,
     scheme_text,
-    settings,
 )
 from foldpar.stats.scheme import Scheme
-from foldpar.wording import counted
+from foldpar.wording import counted, settings
 
 _MOST_CANDIDATES = 10
 
