@@ -1,4 +1,4 @@
-"""What the `foldpar` command costs beyond the same job written in Python."""
+"""The `foldpar` command, beside the same job in Python with foldpar and with scikit-learn."""
 
 import json
 import os
@@ -12,7 +12,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+import foldpar
 from common import main, show, target
+from foldpar.bench.sides import dask_client
 
 FOLDPAR = [sys.executable, "-m", "foldpar"]
 SAME_JOB = """
@@ -25,6 +27,14 @@ if "kind" in X:
     from skrub import tabular_pipeline
     model = tabular_pipeline(model)
 print(foldpar.cross_validate(model, X, y, cv=StratifiedKFold(shuffle=True, random_state=0)).mean)
+"""
+WITH_SKLEARN = """
+import sys, pandas as pd
+from sklearn.ensemble import RandomForestClassifier
+from sklearn.model_selection import StratifiedKFold, cross_val_score
+X, folds = pd.read_csv(sys.argv[1]), StratifiedKFold(shuffle=True, random_state=0)
+model, y = RandomForestClassifier(50, random_state=0), X.pop("y")
+print(cross_val_score(model, X, y, cv=folds, n_jobs=int(sys.argv[2])).mean())
 """
 
 
@@ -71,5 +81,35 @@ def overhead():
         )
 
 
+def against_sklearn():
+    """Whole processes, so every side is cold but for the cluster."""
+    model = ["--model", "sklearn.ensemble.RandomForestClassifier", "--param", "n_estimators=50"]
+    rows = []
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "data.csv")
+        command = [*FOLDPAR, "run", path, "--target", "y", *model, "--json"]
+        for n_rows in (150, 3000, 30_000):
+            write(path, n_rows, has_text=False)
+            peer = min(run([sys.executable, "-c", WITH_SKLEARN, path, n], 3) for n in ("1", "-1"))
+            ours = [run(command, 3)]
+            with dask_client() as client:
+                ours.append(run([*command, "--scheduler", client.scheduler.address], 3))
+            for each in ours:
+                assert abs(json.loads(each[2])["metrics"]["score"]["mean"] - float(peer[2])) < 1e-9
+            rows.append([f"{n_rows:,} rows", *(f"{each[0]:.2f}" for each in (peer, *ours))])
+    show("A forest, seconds", ["", "scikit-learn script", "command", "on Dask"], rows)
+
+
+def status():
+    seconds = []
+    for n_settings in (20, 200, 2000):
+        with tempfile.TemporaryDirectory() as folder:
+            executor, grid = foldpar.Executor("serial", checkpoint=folder), {"x": range(n_settings)}
+            foldpar.search_folds(lambda fold: 0, grid, range(9), executor=executor)
+            seconds.append(run([*FOLDPAR, "status", folder], 3)[0])
+    show("Status, seconds", ["100 fits", "1,000", "10,000"], [[f"{s:.2f}" for s in seconds]])
+    target("status for ten times the fits", seconds[2] / seconds[1], at_most=10)
+
+
 if __name__ == "__main__":
-    main(overhead)
+    main(overhead, against_sklearn, status)

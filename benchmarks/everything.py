@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import time
+import tracemalloc
 import warnings
 
 import numpy as np
@@ -17,6 +18,7 @@ from foldpar.bench import sides
 from foldpar.bench.timing import measure
 
 SIZES = (150, 3000, 30_000)
+ROUNDS = 3  # the sides take turns, and each keeps its best
 TREE = DecisionTreeClassifier(max_depth=4, max_features=0.3, random_state=0)
 GRID = {"min_samples_leaf": [1, 5, 10, 20]}
 
@@ -75,13 +77,19 @@ def calls(library, X, y, **where):
     }
 
 
+NAMES = list(calls(foldpar, None, None))
+
+
+def table(n_rows):
+    warnings.simplefilter("ignore")
+    return datasets.make_classification(n_rows, 20, n_informative=8, random_state=0)
+
+
 def sweep(library, **where):
     """For each size and function: the best warm seconds, and a checksum of its numbers."""
-    warnings.simplefilter("ignore")
     found = []
     for n_rows in SIZES:
-        X, y = datasets.make_classification(n_rows, 20, n_informative=8, random_state=0)
-        for call in calls(library, X, y, **where).values():
+        for call in calls(library, *table(n_rows), **where).values():
             seconds = []
             while len(seconds) < 3 or sum(seconds) < 0.3:
                 started = time.perf_counter()
@@ -92,7 +100,7 @@ def sweep(library, **where):
 
 
 def once(side):
-    """`measure` would repeat the whole sweep, which does its own repeating."""
+    """`measure` would repeat the job, which here does its own timing."""
 
     @contextlib.contextmanager
     def cached():
@@ -102,13 +110,18 @@ def once(side):
     return measure(cached).scores
 
 
-def every_function():
-    peers = [once(sides.with_sklearn(sweep, n_jobs)) for n_jobs in (1, -1)]
-    ours = [once(sides.with_foldpar(sweep)), once(sides.with_foldpar_on_dask(sweep))]
-    for each in ours:
-        np.testing.assert_allclose(each[..., 1], peers[0][..., 1], rtol=1e-9)
-    best = np.minimum(*peers)[..., 0]
-    local, on_dask = (each[..., 0] for each in ours)
+def every_side(call):
+    """scikit-learn serially and on all cores, then foldpar locally and on Dask."""
+    peers = [sides.with_sklearn(call, n_jobs) for n_jobs in (1, -1)]
+    return [once(s) for s in (*peers, sides.with_foldpar(call), sides.with_foldpar_on_dask(call))]
+
+
+def warm():
+    rounds = np.array([every_side(sweep) for _ in range(ROUNDS)])
+    for each in rounds[0]:
+        np.testing.assert_allclose(each[..., 1], rounds[0, 0, ..., 1], rtol=1e-9)
+    serial, parallel, local, on_dask = rounds[..., 0].min(axis=0)
+    best = np.minimum(serial, parallel)
     rows = [
         [
             name,
@@ -117,7 +130,7 @@ def every_function():
                 for b, t, d in zip(*columns, strict=True)
             ),
         ]
-        for name, *columns in zip(calls(foldpar, 0, 0), best.T, local.T, on_dask.T, strict=True)
+        for name, *columns in zip(NAMES, best.T, local.T, on_dask.T, strict=True)
     ]
     title = "Warm: scikit-learn's ms, then foldpar's time over that, locally and on Dask"
     show(title, ["", *(f"{each:,} rows" for each in SIZES)], rows)
@@ -126,5 +139,45 @@ def every_function():
         target(f"worst Dask ratio, {size:,} rows", there.max(), at_most=1.1)
 
 
+def cold():
+    def first_call(name, library, **where):
+        call = calls(library, *table(SIZES[1]), **where)[name]
+        started = time.perf_counter()
+        call()
+        return time.perf_counter() - started
+
+    rows = [
+        [name, *(f"{each:.2f}" for each in every_side(functools.partial(first_call, name)))]
+        for name in NAMES
+    ]
+    header = ["", "n_jobs=1", "n_jobs=-1", "foldpar", "on Dask"]
+    show(f"Cold: seconds of a process's first call, {SIZES[1]:,} rows", header, rows)
+
+
+def memory():
+    def peaks(n_rows, library, **where):
+        found = []
+        for call in calls(library, *table(n_rows), **where).values():
+            call()  # for its imports
+            tracemalloc.start()
+            call()
+            found.append(tracemalloc.get_traced_memory()[1] / 1e6)
+            tracemalloc.stop()
+        return found
+
+    # On the serial backend, one process holds both the caller's share and a worker's.
+    usual, large = (
+        once(sides.with_foldpar(functools.partial(peaks, size), "serial")) for size in SIZES[1:]
+    )
+    theirs = once(sides.with_sklearn(functools.partial(peaks, SIZES[2]), 1))
+    rows = [
+        [name, *(f"{each:.1f}" for each in sizes)]
+        for name, *sizes in zip(NAMES, usual, large, theirs, strict=True)
+    ]
+    header = ["", *(f"{each:,} rows" for each in SIZES[1:]), "scikit-learn, the latter"]
+    show("Peak MB allocated", header, rows)
+    target("worst growth in memory for ten times the rows", (large / usual).max(), at_most=10)
+
+
 if __name__ == "__main__":
-    main(every_function)
+    main(warm, cold, memory)

@@ -18,6 +18,8 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
 
 import foldpar
+from foldpar.backends.protocol import Capacity
+from foldpar.backends.serial import SerialBackend
 from support import ROWS, TARGETS, Scripted, run_script
 
 SHUFFLED = ms.StratifiedKFold(10, shuffle=True, random_state=0)
@@ -148,6 +150,27 @@ def test_nested_equals_sklearns(backend, iris):
     ]
     assert_same_results(ours["estimator"][1].cv_results_, theirs["estimator"][1].cv_results_)
     assert ours.run.n_fits == 3 * 5 * 3 + 3
+
+
+def test_nested_fits_fill_250_slots(monkeypatch):
+    class Wide(SerialBackend):
+        """Stands in for a cluster, and ends the call once its first round has gone out."""
+
+        batches = []
+        submit = batches.append
+
+        def capacity(self):
+            return Capacity(slots=250, nodes=250, batch_seconds=0.5)
+
+        def poll(self, timeout):
+            raise LookupError
+
+    monkeypatch.setattr("foldpar.api.run.open_backend", lambda *_: Wide())
+    with pytest.raises(LookupError):
+        foldpar.cross_validate(
+            foldpar.GridSearchCV(Scripted(), {"value": range(10)}), ROWS, TARGETS
+        )
+    assert len(Wide.batches) == 250
 
 
 class Unflattened(foldpar.RandomizedSearchCV):
