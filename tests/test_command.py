@@ -15,6 +15,7 @@ from typer.testing import CliRunner
 
 from foldpar import machine
 from foldpar.cli.app import app
+from foldpar.cli.cells import typed
 from foldpar.cli.models import literals
 
 TREE = "sklearn.tree.DecisionTreeClassifier"
@@ -134,6 +135,52 @@ def test_a_repeated_column_cannot_slip_in_as_a_feature(name, options):
     assert (
         "More than one column is named 'price'" in foldpar("run", name, *options, status=2).stderr
     )
+
+
+@pytest.mark.parametrize("names", [[1, 2], ["no", "yes"]], ids=str)
+def test_class_weights_go_by_the_files_own_classes(cancer, names):
+    X, y = cancer[0][:, :2], np.take(names, cancer[1])
+    pd.DataFrame(X).assign(y=y).to_csv("data.csv", index=False)
+    weights, options = {names[0]: 10}, ["data.csv", "-t", "y", "-m", TREE, "-p", "max_depth=2"]
+    tree = DecisionTreeClassifier(max_depth=2, class_weight=weights, random_state=0)
+    expected = ms.cross_val_score(tree, X, y, cv=ms.StratifiedKFold(shuffle=True, random_state=0))
+    for option in ("--param", "--grid"):
+        found = as_json(*options, option, f"class_weight={weights}")
+        assert_array_equal(found["metrics"]["score"]["folds"], expected)
+    assert found["best_params"] == {"class_weight": str(weights)}
+    assert "no class '0'" in foldpar("run", *options, "-p", "class_weight={0:2}", status=2).stderr
+
+
+@pytest.mark.parametrize("name", ["data.csv", "data.xlsx"])
+@pytest.mark.parametrize(
+    ("classes", "options", "n_classes"),
+    [
+        (["AA", "Aa", "aa"], [], 3),
+        (["Yes", "yes", "no"], [], 2),
+        (["Yes", "yes", "no"], ["--text", "y"], 3),
+        (["NA", "EU", "AS"], ["--text", "y"], 3),
+    ],
+)
+def test_classes_that_look_alike_or_missing(name, classes, options, n_classes):
+    table = pd.DataFrame({"x": range(30), "y": classes * 10})
+    (table.to_csv if name.endswith("csv") else table.to_excel)(name, index=False)
+    out = foldpar("run", name, "-t", "y", "-m", TREE, "-j", 1, *options).stdout
+    assert f"taken for classes: {n_classes}" in out
+    assert "of 30 rows" in out
+
+
+@pytest.mark.parametrize("first", [1955, 1990, 2020])
+def test_two_digit_years_stay_in_order(first):
+    days = pd.Series(pd.date_range(f"{first}-01-20", periods=45, freq="365D"))
+    assert list(typed(days.dt.strftime("%d/%m/%y"), ".", "%d/%m/%y")) == list(days)
+
+
+def test_scores_that_are_nan_are_no_success_and_predictions_follow_their_suffix():
+    pd.DataFrame({"x": range(6), "y": np.linspace(0, 1, 6)}).to_csv("data.csv", index=False)
+    options = ["data.csv", "-t", "y", "-m", RIDGE, "-j", 1, "--predictions"]
+    foldpar("run", *options, "out.parquet", "--folds", 6, status=1)
+    assert list(pd.read_parquet("out.parquet")["row"]) == list(range(6))
+    assert "no workbook" in foldpar("run", *options, "out.xlsx", status=2).stderr
 
 
 def test_it_says_what_it_read_and_aligns_predictions(table):

@@ -122,7 +122,7 @@ def run(
     share_work: Annotated[bool, Option(help="Do common work once.")] = True,
     progress: Annotated[bool | None, Option(help="Default: in a terminal.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON, and nothing else.")] = False,
-    predictions: Annotated[Path | None, Option(help="Save out-of-fold predictions as CSV.")] = None,
+    predictions: Annotated[Path | None, Option(help="Save out-of-fold predictions.")] = None,
     plot: Picture = None,
 ) -> None:
     """Cross-validate a model, search its parameters, or compare models."""

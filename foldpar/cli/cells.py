@@ -126,7 +126,7 @@ def _dates(text: pd.Series, date_format: str | None) -> pd.Series | None:
             parsed = pd.to_datetime(text, format=each, errors="coerce", utc=True).dt.tz_localize(
                 None
             )
-            readings[each] = parsed
+            readings[each] = _in_one_run(parsed) if "%y" in str(each) else parsed
     whole = [each for each, parsed in readings.items() if parsed.notna().all()]
     if whole and (whole[0] == date_format or readings[whole[0]].equals(readings[whole[-1]])):
         return readings[whole[0]]
@@ -144,6 +144,16 @@ def _dates(text: pd.Series, date_format: str | None) -> pd.Series | None:
             f"give --missing {text[line]!r} or --text {text.name!r}."
         )
     return None
+
+
+def _in_one_run(dates: pd.Series) -> pd.Series:
+    """pandas reads the year 68 as 2068, even if the table goes on with 1969."""
+    years = dates.dt.year.dropna().drop_duplicates().sort_values()
+    gaps = years.diff().fillna(100 - (years.max() - years.min()))
+    first = years.iloc[gaps.argmax()]
+    if first == years.min() or first <= pd.Timestamp.now().year:
+        return dates
+    return dates.mask(dates.dt.year >= first, dates - pd.DateOffset(years=100))
 
 
 def _formats_of(example: str) -> list[str]:

@@ -6,7 +6,7 @@ import csv
 import itertools
 import statistics
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,7 +36,16 @@ def read(path: Path, options: Any) -> Read:
     if suffix in (".xls", ".ods", ".gz", ".zip", ".json"):
         raise ValueError(f"Cannot read {suffix} files. Save {path.name} as CSV, xlsx or Parquet.")
     reader = {".parquet": _parquet, ".pq": _parquet, ".xlsx": _workbook, ".xlsm": _workbook}
-    return reader.get(suffix, _text)(path, options, _MISSING + (options.missing or []))
+    return reader.get(suffix, _text)(path, options)
+
+
+def _missing_marks(columns: Iterable[Any], options: Any) -> dict[Any, list[str]]:
+    """By column. In one that is declared to be text, NA may be Namibia."""
+    as_text = {folded(each) for each in options.as_text or ()}
+    return {
+        name: [*([""] if folded(name) in as_text else _MISSING), *(options.missing or ())]
+        for name in columns
+    }
 
 
 def _refuse_if_too_large(path: Path, n_bytes: int) -> None:
@@ -48,7 +57,7 @@ def _refuse_if_too_large(path: Path, n_bytes: int) -> None:
         )
 
 
-def _parquet(path: Path, options: Any, missing: list[str]) -> Read:
+def _parquet(path: Path, options: Any) -> Read:
     from pyarrow import parquet
 
     meta = parquet.read_metadata(path)
@@ -62,7 +71,7 @@ def _parquet(path: Path, options: Any, missing: list[str]) -> Read:
     )
 
 
-def _workbook(path: Path, options: Any, missing: list[str]) -> Read:
+def _workbook(path: Path, options: Any) -> Read:
     if not zipfile.is_zipfile(path):
         raise ValueError(f"{path.name} is not an xlsx workbook.")
     with zipfile.ZipFile(path) as archive:
@@ -87,8 +96,9 @@ def _workbook(path: Path, options: Any, missing: list[str]) -> Read:
         start: Any = found[sheet]
         _refuse_repeats(heads[sheet][start], options)
         # As objects: what the workbook stores as text must not be guessed at.
+        marks = _missing_marks(book.parse(sheet, header=start, nrows=0), options)
         table = book.parse(
-            sheet, header=start, dtype=object, na_values=missing, keep_default_na=False
+            sheet, header=start, dtype=object, na_values=marks, keep_default_na=False
         )
     table.index += start + 2
     return _with_decimal(table.infer_objects(), options)
@@ -98,7 +108,7 @@ def _with_decimal(table: pd.DataFrame, options: Any) -> Read:
     return Read(table, options.decimal or cells.decimal_mark(table.head(_SAMPLE_ROWS), options))
 
 
-def _text(path: Path, options: Any, missing: list[str]) -> Read:
+def _text(path: Path, options: Any) -> Read:
     _refuse_if_too_large(path, path.stat().st_size)
     try:
         with path.open(encoding=options.encoding) as file:
@@ -114,7 +124,6 @@ def _text(path: Path, options: Any, missing: list[str]) -> Read:
                     index_col=False,
                     skipinitialspace=True,
                     skip_blank_lines=False,
-                    na_values=missing,
                     keep_default_na=False,
                     low_memory=False,
                     **more,
@@ -122,10 +131,12 @@ def _text(path: Path, options: Any, missing: list[str]) -> Read:
             table.index += start + 2
             return table
 
-        sample = parse(dtype=str, nrows=_SAMPLE_ROWS)
+        marks = _missing_marks(parse(nrows=0), options)
+        sample = parse(dtype=str, na_values=marks, nrows=_SAMPLE_ROWS)
         decimal = options.decimal or cells.decimal_mark(sample, options, separator)
         as_text = {find(each, sample.columns, "column"): str for each in options.as_text or ()}
-        return Read(parse(decimal=decimal, dtype=as_text, float_precision="round_trip"), decimal)
+        table = parse(decimal=decimal, dtype=as_text, na_values=marks, float_precision="round_trip")
+        return Read(table, decimal)
     except (UnicodeError, LookupError) as error:
         raise ValueError(
             f"{path.name} is not {options.encoding.removesuffix('-sig')} text ({error}). Name its "

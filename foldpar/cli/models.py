@@ -130,6 +130,30 @@ def literals(text: str) -> list[Any]:
     return [literal(each) for each in (*values, text[start:]) if each.strip()]
 
 
+def _weighs_classes(name: str, value: Any) -> bool:
+    return name.endswith("class_weight") and isinstance(value, dict)
+
+
+class _ClassWeights(dict[int, Any]):
+    """By the numbers that the model sees. It prints as the user wrote it."""
+
+    written = ""
+
+    def __repr__(self) -> str:
+        return self.written
+
+
+def _in_codes(name: str, value: Any, problem: Problem) -> Any:
+    if problem.labels is None or not _weighs_classes(name, value):
+        return value
+    labels = [str(each) for each in problem.labels]
+    weights = _ClassWeights(
+        {labels.index(find(str(k), labels, "class")): v for k, v in value.items()}
+    )
+    weights.written = repr(value)
+    return weights
+
+
 def _configured(
     estimator: Any, params: dict[str, Any], grid: dict[str, list[Any]], problem: Problem, seed: int
 ) -> Model:
@@ -138,8 +162,12 @@ def _configured(
         name for name, value in own.items() if name.endswith("random_state") and value is None
     ]
     changes = dict.fromkeys(unseeded, seed) | {k: v for k, v in params.items() if k in own}
+    if type(estimator).__module__.startswith("lightgbm") and "verbosity" not in own:
+        changes = {"verbose": own.get("verbose", -1)} | changes  # it logs every tree
+    weights = {name: value for name, value in own.items() if _weighs_classes(name, value)}
+    changes = {name: _in_codes(name, value, problem) for name, value in (weights | changes).items()}
     estimator = clone(estimator).set_params(**changes)
-    grid = {name: values for name, values in grid.items() if name in own}
+    grid = {k: [_in_codes(k, each, problem) for each in v] for k, v in grid.items() if k in own}
     for change in [{}, *({name: each} for name, values in grid.items() for each in values)]:
         if hasattr(estimator, "_parameter_constraints"):
             check_parameters(clone(estimator).set_params(**change))

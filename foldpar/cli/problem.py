@@ -67,13 +67,16 @@ def load(options: Any, wants_classes: bool | None) -> Problem:
         if table[name].isna().any():
             line = table[name].isna().idxmax()
             raise ValueError(
-                f"Column {name!r} has no value on line {line}, and every row needs one."
+                f"Column {name!r} has no value on line {line}, and every row needs one. If it "
+                f"has one such as NA, give --text {name!r}."
             )
     if time:
         table = _in_time_order(table, time)
     X = table.drop(columns=[name for name in table if name in {target, group, *dropped}])
     if X.shape[1] == 0:
         raise ValueError("No column is left to predict from.")
+    if target not in as_text and cells.is_text(table[target]):
+        table[target] = _one_spelling(table[target].astype(str), notes)
     y, labels, has_classes = _target(table[target], options.task, wants_classes, notes)
     notes.insert(0, f"Read {counted(len(lines), 'row')} of {Path(options.data).name}. {_kinds(X)}.")
     splitter = _splitter(options, has_classes, table[time].to_numpy() if time else None)
@@ -138,7 +141,7 @@ def _target(
     column: pd.Series, task: str | None, wants_classes: bool | None, notes: list[str]
 ) -> tuple[np.ndarray, np.ndarray | None, bool]:
     is_numeric = types.is_numeric_dtype(column) and not types.is_bool_dtype(column)
-    y = column.to_numpy(float) if is_numeric else _one_spelling(column.astype(str), notes)
+    y = column.to_numpy(float) if is_numeric else np.asarray(column.astype(str), dtype=str)
     distinct = np.unique(y)
     is_whole = is_numeric and bool((y == np.round(y)).all())
     looks_like_classes = not is_numeric or (
@@ -171,14 +174,17 @@ def _target(
     return np.searchsorted(distinct, y), labels, True
 
 
-def _one_spelling(column: pd.Series, notes: list[str]) -> np.ndarray:
-    """Words that differ only in letter case are one class. Single letters are not."""
+def _one_spelling(column: pd.Series, notes: list[str]) -> pd.Series:
+    """Words that differ only in letter case are one class. Codes such as AA and Aa are not."""
     usual: dict[str, str] = {}
     counts = column.value_counts().sort_index().sort_values(ascending=False, kind="stable")
-    spelling = {v: usual.setdefault(folded(v) if len(v) > 1 else v, v) for v in counts.index}
+    spelling = {
+        v: usual.setdefault(folded(v) if len(set(folded(v))) > 1 else v, v) for v in counts.index
+    }
     if merged := [f"{old!r} as {new!r}" for old, new in spelling.items() if old != new]:
-        notes.append(f"Read the class {', '.join(merged[:3])}{', ...' * (len(merged) > 3)}.")
-    return np.asarray(column.map(spelling).to_numpy(), dtype=str)
+        listed = ", ".join(merged[:3]) + ", ..." * (len(merged) > 3)
+        notes.append(f"Read the class {listed}; --text {column.name!r} keeps them apart.")
+    return column.map(spelling)
 
 
 def _kinds(X: pd.DataFrame) -> str:

@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
 
 
 def run_command(options: Any) -> bool:
-    """Returns whether every fold succeeded."""
+    """Returns whether every fold gave a score."""
     executor = _executor(options)
     check_outputs(options.data, options.plot, options.predictions)
     if options.race and not options.grids:
@@ -47,10 +47,11 @@ def run_command(options: Any) -> bool:
     else:
         print(str(outcome.shown).replace(WHERE_TRACEBACKS_ARE, "--json gives the tracebacks."))
     if options.predictions:
-        _predictions(outcome.results, problem).to_csv(options.predictions, index=False)
+        _save(_predictions(outcome.results, problem), options.predictions)
     if options.plot:
         outcome.drawn.plot().figure.savefig(options.plot, dpi=120)
-    return not outcome.failures
+    scores = (v for each in outcome.results.values() for f in each.folds for v in f.scores.values())
+    return not outcome.failures and not any(map(math.isnan, scores))
 
 
 def _executor(options: Any) -> foldpar.Executor:
@@ -77,6 +78,8 @@ def check_outputs(data: str | None, plot: Path | None, predictions: Path | None 
             raise ValueError(f"Cannot write {path}: give a file name in a folder that exists.")
         if data and path.exists() and Path(data).exists() and path.samefile(data):
             raise ValueError(f"Writing {path} would overwrite the data.")
+    if predictions and predictions.suffix.lower().startswith(".xls"):
+        raise ValueError("--predictions writes CSV, TSV or Parquet, and no workbook.")
     if plot:
         import matplotlib
 
@@ -214,13 +217,21 @@ def _as_json(outcome: Outcome, problem: Problem, options: Any) -> Any:
 
 def _json_ready(value: Any) -> Any:
     """JSON has no NaN, and no sets or the like."""
-    if isinstance(value, dict):
+    if type(value) is dict:
         return {str(key): _json_ready(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
         return [_json_ready(each) for each in value]
     if isinstance(value, float):
         return value if math.isfinite(value) else None
     return value if isinstance(value, int | str | None) else repr(value)
+
+
+def _save(table: pd.DataFrame, path: Path) -> None:
+    suffix = path.suffix.lower()
+    if suffix in (".parquet", ".pq"):
+        table.to_parquet(path, index=False)
+    else:
+        table.to_csv(path, index=False, sep="\t" if suffix == ".tsv" else ",")
 
 
 def _predictions(results: dict[str, CVResult], problem: Problem) -> pd.DataFrame:
