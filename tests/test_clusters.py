@@ -41,7 +41,7 @@ def noisy_scores(executor):
 
 
 def test_a_late_threaded_worker_that_cannot_import_our_modules(tmp_path, capsys):
-    with CommandLineCluster(tmp_path) as cluster, ThreadPoolExecutor() as threads:
+    with ThreadPoolExecutor() as threads, CommandLineCluster(tmp_path) as cluster:
         running = threads.submit(noisy_scores, cluster.address)
         wait_until(lambda: "Waiting for workers" in capsys.readouterr().err)
         cluster.add_worker("--nthreads", "3")
@@ -56,7 +56,7 @@ def test_losing_every_worker_loses_nothing_and_uses_no_retry(tmp_path):
         time.sleep(0.3)
         return fold.X_test.sum()
 
-    with CommandLineCluster(tmp_path) as cluster, ThreadPoolExecutor() as threads:
+    with ThreadPoolExecutor() as threads, CommandLineCluster(tmp_path) as cluster:
         executor = foldpar.Executor(cluster.address, retries=0, progress=False)
         worker = cluster.add_worker()
         running = threads.submit(foldpar.run_folds, train, LARGE, executor=executor)
@@ -69,7 +69,7 @@ def test_losing_every_worker_loses_nothing_and_uses_no_retry(tmp_path):
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
 def test_a_lost_scheduler_is_an_error(tmp_path, monkeypatch, blow):
-    with CommandLineCluster(tmp_path) as cluster, ThreadPoolExecutor() as threads:
+    with ThreadPoolExecutor() as threads, CommandLineCluster(tmp_path) as cluster:
         cluster.add_worker()
         model = Scripted(log=tmp_path / "log", seconds=600)
         running = threads.submit(
@@ -188,6 +188,7 @@ def test_a_task_takes_over_a_fit_that_outlasts_its_head_start(client, submitted,
     assert foldpar.cross_validate(model, ROWS, TARGETS, cv=2, executor=client).mean == 1
     assert len(notes(tmp_path / "log")) == 2
     assert len(submitted) >= 2
+    assert all(each["allow_other_workers"] for each in submitted)
 
 
 def test_a_head_start_ends_with_its_call(client, submitted, monkeypatch, tmp_path):
@@ -271,6 +272,11 @@ def test_data_that_is_on_the_cluster_stays_there(client, diabetes, kind, tmp_pat
     )
     assert_allclose(search.best_estimator_.coef_, expected.best_estimator_.coef_)
     assert search.fit(remote, y).result().run.n_reused == 10
+
+
+def test_y_may_be_a_future_of_another_client(client):
+    y, address = client.submit(np.arange, 20.0), client.scheduler.address
+    assert foldpar.run_folds(lambda f: f.y_test.mean(), ROWS, y, executor=address).mean == 9.5
 
 
 def test_tls():

@@ -132,6 +132,35 @@ def test_ctrl_c_stops_the_fits_and_keeps_what_is_finished(workers, tmp_path):
     assert (out, err) == ("2\n", "foldpar: Reused 2 results from the checkpoint.\n")
 
 
+@pytest.mark.parametrize("error", [KeyboardInterrupt, LookupError])
+def test_folds_that_end_while_the_caller_is_busy_are_kept(workers, tmp_path, error):
+    def dawdle(fold):
+        wait_until(lambda: len(notes(tmp_path / "log")) >= 2)
+        time.sleep(1)
+        raise error
+
+    model = Scripted(log=tmp_path / "log")
+    executor = foldpar.Executor(workers, n_jobs=2, checkpoint=tmp_path, on_fold=dawdle)
+    with pytest.raises(error):
+        foldpar.cross_validate(model, ROWS, TARGETS, cv=2, executor=executor)
+    executor = foldpar.Executor("serial", checkpoint=tmp_path, progress=False)
+    assert foldpar.cross_validate(model, ROWS, TARGETS, cv=2, executor=executor).run.n_reused == 2
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, SystemExit, TimeoutError])
+def test_a_signal_in_the_middle_of_a_message_does_no_harm(monkeypatch, error):
+    def half_read(connection):
+        monkeypatch.undo()
+        os.read(connection.fileno(), 4)
+        raise error
+
+    one = foldpar.Executor("local", n_jobs=1)
+    monkeypatch.setattr("multiprocessing.connection.Connection.recv_bytes", half_read)
+    with pytest.raises(error):
+        foldpar.run_folds(lambda fold: 1, ROWS, executor=one)
+    assert foldpar.run_folds(lambda fold: 2, ROWS, executor=one).mean == 2
+
+
 @pytest.mark.parametrize("backend", ["local", "dask", "cluster"])
 def test_nothing_outlives_a_killed_caller(backend, tmp_path, request):
     backend = (

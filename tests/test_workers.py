@@ -107,7 +107,8 @@ def test_a_function_that_leaks_finishes_twenty_folds(workers):
         vars(np).setdefault("leaked", []).append(np.ones(2**24))
         return len(np.leaked)
 
-    assert foldpar.run_folds(leak, ROWS, cv=20, executor=workers)["test_score"].max() <= 10
+    one = foldpar.Executor(workers, n_jobs=1)
+    assert foldpar.run_folds(leak, ROWS, cv=20, executor=one)["test_score"].max() < 20
 
 
 def test_unchanged_data_is_written_once_and_changed_data_is_never_stale(monkeypatch):

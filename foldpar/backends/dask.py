@@ -131,11 +131,16 @@ class DaskBackend(Backend):
 
     def fetch(self, value: Any) -> Any:
         future = self.computed(value)
-        while not future.done():
+
+        async def gather() -> Any:
+            return await future
+
+        fetching = asyncio.run_coroutine_threadsafe(gather(), future.client.loop.asyncio_loop)
+        while not fetching.done():
             self.capacity()  # says so if there are no workers yet
-            self.poll(0.01)  # raises if the scheduler is lost
+            self.poll(0.002)  # raises if the scheduler is lost
         with import_errors_explained():
-            return self._client.sync(asyncio.shield, future)
+            return fetching.result()
 
     @staticmethod
     def parcel_of(frames: Any, label: bytes) -> RemoteParcel:
@@ -192,10 +197,9 @@ class DaskBackend(Backend):
         hosts = [worker] if worker else list(self.cluster.workers)
         deliveries = await self._supply.deliveries(parcels, hosts)
         if worker:
-            early = await self._head_start(batch, request, deliveries, worker)
-            if "worker" in early:
+            if early := await self._head_start(batch, request, deliveries, worker):
                 return early
-            options = {"workers": [worker], "allow_other_workers": not early.get("begun")}
+            options = {"workers": [worker], "allow_other_workers": True}
         task = self.cluster.submit(
             "foldpar.backends.dask_worker:run", request, deliveries, **options
         )
@@ -206,13 +210,14 @@ class DaskBackend(Backend):
     async def _head_start(
         self, batch: Batch, request: dict[str, Any], deliveries: dict[str, Any], worker: str
     ) -> Any:
+        """The batch's reply, if it ends within its head start."""
         now = time.monotonic()
         seconds = self._opened + _HEAD_START_SECONDS - now
         is_plain = not (batch.time_limit or self._fresh or self._policy.is_active)
         is_recent = now - _ran_task_at.get(worker, -math.inf) < _RECENT_SECONDS
         needs_dask = any(isinstance(each, Future) for each in deliveries.values())
         if seconds <= 0 or not is_plain or not is_recent or needs_dask:
-            return {}
+            return None
         self._ahead_on.add(worker)
         answers = await self.cluster.ask(
             [worker],
@@ -221,7 +226,7 @@ class DaskBackend(Backend):
             deliveries=deliveries,
             seconds=seconds,
         )
-        return answers.get(worker, {})
+        return answers.get(worker)
 
     def _pass_on(self, batch: int, messages: list[tuple[str, bytes]]) -> None:
         for worker, content in messages:
@@ -283,7 +288,7 @@ class DaskBackend(Backend):
         return events
 
     def salvage(self) -> list[Message]:
-        with contextlib.suppress(*_LOSSES):
+        with contextlib.suppress(Exception):  # the error that broke the call off comes first
             self._client.sync(self._fetch_unreported, callback_timeout=0.5)
             return [event for event in self.poll(0) if isinstance(event, Message)]
         return []

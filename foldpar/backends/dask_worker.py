@@ -132,19 +132,19 @@ async def _head_start(
     """With a thread to spare, begin a batch ahead of its task. If it ends in time, none comes."""
     state, name = worker.state, request["id"]
     if state.executing_count + len(_ahead) >= state.nthreads or worker.status.name != "running":
-        return {"begun": False}
+        return False
     deadline = time.monotonic() + seconds
     try:
         visit = _ahead[name] = _Visit(request, deliveries, worker)
     except OSError:  # its task will say why
-        return {"begun": False}
+        return False
     worker.loop.call_later(seconds + _TASK_DUE_SECONDS, _abandon, [name])
     await asyncio.to_thread(
         visit.advance_while, lambda: name in _ahead and time.monotonic() < deadline
     )
     if visit.is_over and _ahead.pop(name, None) is visit:
         return to_serialize(visit.leave())
-    return {"begun": True}
+    return False
 
 
 async def _abandon(ids: list[str]) -> bool:

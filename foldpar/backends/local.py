@@ -17,7 +17,7 @@ from foldpar.backends.parcel_file import ParcelFile
 from foldpar.backends.pool import pool, surroundings
 from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
 from foldpar.backends.seating import Seat, seat
-from foldpar.backends.slot import Order, wind_down
+from foldpar.backends.slot import Order, Slot, wind_down
 from foldpar.transport.parcel import Cargo
 from foldpar.wording import counted
 
@@ -113,18 +113,21 @@ class LocalBackend(Backend):
         self._seat_waiting()
         poller = select.poll()
         for each in self._running.values():
-            poller.register(each.slot.connection, select.POLLIN)
+            if each.slot.ending is None:
+                poller.register(each.slot.connection, select.POLLIN)
         poller.poll(timeout * 1000)
         events: list[Event] = []
         for batch, (slot, _) in list(self._running.items()):
-            worker = f"process {slot.pid}"
-            events += [Message(batch, worker, pickle.loads(each)) for each in slot.advance()]
+            events += _news(batch, slot)
             if slot.ending is not None:
                 self._running.pop(batch).leave()
                 if slot.ending.how == "done":
                     self._policy.learn(slot.ending.used_gpu)
                 events.append(Ended(batch, slot.ending.how, slot.ending.detail))
         return events
+
+    def salvage(self) -> list[Message]:
+        return [each for batch, (slot, _) in self._running.items() for each in _news(batch, slot)]
 
     def close(self) -> None:
         try:
@@ -133,3 +136,7 @@ class LocalBackend(Backend):
             while self._running:
                 self._running.popitem()[1].leave()
             self._files.clear()
+
+
+def _news(batch: int, slot: Slot) -> list[Message]:
+    return [Message(batch, f"process {slot.pid}", pickle.loads(each)) for each in slot.advance()]

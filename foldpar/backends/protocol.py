@@ -71,7 +71,7 @@ class Backend(Protocol):
         """Wait for events, for about `timeout` seconds at most."""
 
     def salvage(self) -> list[Message]:
-        """At Ctrl-C: what has been yielded but is not here yet, if that can be had quickly."""
+        """When a call is broken off: what was yielded and is not here yet, if it comes quickly."""
         return []
 
     def close(self) -> None:

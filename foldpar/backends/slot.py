@@ -84,19 +84,23 @@ class Slot:
     def _send(self) -> None:
         files = {file.token: file for file in self._files}
         layout = [(file.token, file.sizes) for file in self._files]
-        with self._talking(), contextlib.suppress(ConnectionError):  # `advance` will find it dead
+        with self._talking():
             self.connection.send((self._order.call, self._order.threads, layout))
             for token, file in files.items():
                 if token not in self._held:
                     socket.send_fds(self._channel, [b"f"], [file.descriptor])
-        self._held, self._files = set(files), ()
+            self._held, self._files = set(files), ()
 
     @contextlib.contextmanager
     def _talking(self) -> Iterator[None]:
         try:
             yield
-        except KeyboardInterrupt:  # after half a message, nothing more could be understood
-            self.kill()
+        except BaseException as error:
+            if isinstance(error, EOFError | ConnectionError) or type(error) is OSError:
+                self._mourn()
+                return
+            self.kill()  # a signal's handler raised: after half a message, none could be understood
+            self.ending = Ending("lost", "the caller was interrupted")
             raise
 
     def call_off(self) -> None:
@@ -104,37 +108,34 @@ class Slot:
         if not self._is_ready:
             self.ending = Ending("done")
             return
-        with self._talking(), contextlib.suppress(ConnectionError):
+        with self._talking():
             self.connection.send(None)
 
     def advance(self, timeout: float = 0) -> list[bytes]:
         """Read what the batch has yielded, and enforce its time limit."""
         yielded: list[bytes] = []
-        try:
-            while self.ending is None and self._poller.poll(0 if yielded else timeout * 1000):
-                with self._talking():
-                    message = self.connection.recv_bytes()
-                if message == READY:
-                    self._is_ready = True
-                    self._send()
-                elif message[:1] == YIELDED:
-                    self._hear()
-                    yielded.append(message[1:])
-                    if len(yielded) == _MESSAGES_AT_ONCE:
-                        break
-                else:
-                    self.ending = Ending("done", used_gpu=message == DONE_ON_GPU)
-        except (EOFError, OSError):
-            self._mourn()
+        while self.ending is None and len(yielded) < _MESSAGES_AT_ONCE:
+            if not self._poller.poll(0 if yielded else timeout * 1000):
+                break
+            with self._talking():
+                yielded += self._read()
         if self.ending is None and not yielded:
             self._check_on_process()
         return yielded
 
-    def _hear(self) -> None:
-        now = time.monotonic()
-        if self._heard_at is None:
-            self.start_seconds = max(self.start_seconds, now - self._begun_at)
-        self._heard_at = now
+    def _read(self) -> list[bytes]:
+        message, now = self.connection.recv_bytes(), time.monotonic()
+        if message[:1] == YIELDED:
+            if self._heard_at is None:
+                self.start_seconds = max(self.start_seconds, now - self._begun_at)
+            self._heard_at = now
+            return [message[1:]]
+        if message == READY:
+            self._is_ready = True
+            self._send()
+        else:
+            self.ending = Ending("done", used_gpu=message == DONE_ON_GPU)
+        return []
 
     def _check_on_process(self) -> None:
         limit = self._order.time_limit
@@ -187,7 +188,7 @@ class Slot:
 
 def wind_down(slots: Sequence[Slot]) -> None:
     """Let short fits that nobody wants any more end by themselves, so their slots stay warm."""
-    busy = [slot for slot in slots if slot.ending is None and not slot.connection.closed]
+    busy = [slot for slot in slots if slot.ending is None]
     for slot in busy:
         slot.call_off()
     deadline = time.monotonic() + _GRACE_SECONDS

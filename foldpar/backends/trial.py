@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 
 from foldpar.backends.local import LocalBackend
 from foldpar.backends.pool import pool
-from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event
+from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
 from foldpar.backends.serial import SerialBackend
 from foldpar.backends.threads import single_threaded
 from foldpar.transport.parcel import Cargo
@@ -82,6 +82,9 @@ class TrialBackend(Backend):
         if isinstance(events[0], Ended):
             self._caller_has = None
         return events
+
+    def salvage(self) -> list[Message]:
+        return self._workers.salvage()
 
     def close(self) -> None:
         self._caller.close()

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Message
+from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
 from foldpar.engine.checkpoint import Checkpoint
 from foldpar.engine.job import Job, Plan, Records, Wave
 from foldpar.engine.progress import Progress
@@ -50,6 +51,7 @@ class Engine:
         self._scheduler = Scheduler(self.retries)
         self._ambient = Ambient.here()
         self._waiting: dict[Job, _Waiting] = {}
+        self._events: deque[Event] = deque()
         self._batches: dict[int, Job] = {}
         self._issued: dict[Job, int] = {}
         self._warned: set[FoldWarning] = set()
@@ -63,11 +65,18 @@ class Engine:
         try:
             while not self._scheduler.is_idle:
                 self._turn()
-        except KeyboardInterrupt:
-            for message in self.backend.salvage() if self.checkpoint else ():
-                self._receive(message)
+        except BaseException:
+            if self.checkpoint:
+                self._store_what_is_finished()
             raise
         return self._results
+
+    def _store_what_is_finished(self) -> None:
+        self.on_fold = None
+        for event in [*self._events, *self.backend.salvage()]:
+            if isinstance(event, Message):
+                with contextlib.suppress(Exception):  # the first error is the one to raise
+                    self._receive(event)
 
     def _turn(self) -> None:
         capacity = self.backend.capacity()
@@ -75,11 +84,13 @@ class Engine:
             capacity = capacity._replace(overflow=0)
         for dispatch in self._scheduler.dispatch(capacity, time.monotonic()):
             self._submit(dispatch, capacity)
-        for event in self.backend.poll(_POLL_SECONDS):
-            if isinstance(event, Message):
+        self._events.extend(self.backend.poll(_POLL_SECONDS))
+        while self._events:
+            if isinstance(event := self._events[0], Message):
                 self._receive(event)
             else:
                 self._end(event)
+            self._events.popleft()
         self._advance_plans()
 
     def _advance_plans(self) -> None:
