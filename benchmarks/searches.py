@@ -141,7 +141,7 @@ def time_all(title, jobs, *, dask_ml):
         peers = {"scikit-learn": measure(sides.with_sklearn(job, -1))}
         if dask_ml and job.grid and importlib.util.find_spec("dask_ml"):
             peers["dask-ml"] = measure(with_dask_ml(job))
-        ours = measure(sides.with_foldpar(job, "local"))
+        ours = measure(sides.with_foldpar(job))
         on_dask = measure(sides.with_foldpar_on_dask(job))
         fastest = min(each.warm for each in peers.values())
         for each in (ours, on_dask):

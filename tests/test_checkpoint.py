@@ -5,6 +5,7 @@ import pickle
 import shutil
 import sqlite3
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -106,6 +107,18 @@ def test_a_grown_random_search_keeps_its_draws(tmp_path, diabetes):
     for n_iter in (2, 3):
         search = foldpar.RandomizedSearchCV(Ridge(), space, n_iter=n_iter, **options).fit(*diabetes)
     assert search.result().run.n_reused == 10
+
+
+def test_a_second_call_is_told_that_its_random_splits_repeat(tmp_path):
+    def run(cv):
+        return foldpar.cross_validate(Ridge(), ROWS, TARGETS, cv=cv, executor=into(tmp_path))
+
+    np.random.rand()
+    run(foldpar.Holdout())
+    with pytest.warns(UserWarning, match="same random splits"):
+        assert run(foldpar.Holdout()).run.n_reused == 1
+    with warnings.catch_warnings(action="error"):
+        assert run(foldpar.Holdout(random_state=1)).run.n_reused == 0
 
 
 def test_a_new_numpy_seed_is_obeyed(tmp_path, diabetes):

@@ -8,10 +8,11 @@ import xgboost
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as ms
 from sklearn.base import BaseEstimator, TransformerMixin, clone
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.datasets import make_classification
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import Ridge
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import Pipeline, make_pipeline
 
 import foldpar
 
@@ -68,6 +69,12 @@ def test_split_train_follows_groups_time_and_repeats():
     assert set(resampled["fit"]).isdisjoint(resampled["watch"])
 
 
+def test_a_test_file_joined_to_rows_sorted_by_class_is_no_time_order():
+    y, cv = np.r_[np.sort(RARE[:160]), RARE[160:]], ms.PredefinedSplit([-1] * 160 + [0] * 40)
+    assert foldpar.run_folds(carved, IDS, y, cv=cv, executor="serial").mean == 0.1
+    assert foldpar.run_folds(carved, IDS, RARE, cv=cv).folds[0].kept["watch"].min() == 120
+
+
 BOOSTERS = [
     HistGradientBoostingClassifier(max_iter=300, learning_rate=0.3),
     lightgbm.LGBMClassifier(n_estimators=300, learning_rate=0.3, verbose=-1, n_jobs=1),
@@ -113,6 +120,30 @@ def test_lightgbms_class_weights_do_not_stop_it_at_once(weighting):
     X, y = make_classification(3000, weights=[0.95], flip_y=0.03, class_sep=0.7, random_state=0)
     booster = lightgbm.LGBMClassifier(learning_rate=0.01, verbose=-1, n_jobs=1, **weighting)
     assert foldpar.EarlyStoppingEstimator(booster, 0.3).fit(X, y).best_iteration_ > 30
+
+
+@pytest.mark.parametrize(
+    ("booster", "offset"),
+    [
+        (lightgbm.LGBMRegressor(verbose=-1, n_jobs=1), "init_score"),
+        (xgboost.XGBRegressor(n_jobs=1), "base_margin"),
+    ],
+    ids=["lightgbm", "xgboost"],
+)
+def test_offsets_and_weights_are_divided_with_the_rows(booster, offset):
+    X, y = IDS[:, None], 1000.0 * IDS + 5
+    model = foldpar.EarlyStoppingEstimator(Pipeline([("keep", "passthrough"), ("end", booster)]))
+    model.fit(X, y, **{f"end__{offset}": 1000.0 * IDS, "end__sample_weight": 1 + RARE})
+    ((losses,),) = (each.values() for each in model.estimator_[-1].evals_result_.values())
+    assert losses[-1] <= 25  # what the offsets leave unexplained
+
+
+def test_early_stopping_says_when_it_cannot_tell_the_groups():
+    stopping = foldpar.EarlyStoppingEstimator(HistGradientBoostingClassifier(max_iter=2))
+    with pytest.warns(UserWarning, match="cannot tell their groups"):
+        foldpar.cross_validate(
+            CalibratedClassifierCV(stopping, cv=2), IDS[:, None], RARE, groups=GROUPS, cv=2
+        )
 
 
 class Witness(TransformerMixin, BaseEstimator):

@@ -36,6 +36,7 @@ def test_every_picture_draws_on_the_given_axes(results):
         assert plot(ax=ax) is ax
         assert ax.has_data()
         figure.canvas.draw()
+        assert ax.get_legend() is None or ax.get_legend().get_window_extent().y0 > 0
         pyplot.close(figure)
 
 

@@ -192,17 +192,20 @@ def test_flattening_changes_no_random_draw(backend, iris):
     assert_array_equal(flat, whole)
 
 
+class Leaks(Scripted):
+    """Scores the number of values that it has seen in training."""
+
+    def fit(self, X, y):
+        self.seen_ = set(X[:, 0])
+        return self
+
+    def score(self, X, y):
+        return len(self.seen_ & set(X[:, 0]))
+
+
 @pytest.mark.parametrize("inner", [3, ms.GroupKFold(3)])
 @pytest.mark.parametrize("in_pipeline", [False, True])
 def test_one_groups_reaches_both_levels(backend, inner, in_pipeline):
-    class Leaks(Scripted):
-        def fit(self, X, y):
-            self.groups_ = set(X[:, 0])
-            return self
-
-        def score(self, X, y):
-            return len(self.groups_ & set(X[:, 0]))
-
     groups = np.arange(60) % 12
     search = foldpar.GridSearchCV(Leaks(), {"value": [1]}, cv=inner)
     model = make_pipeline("passthrough", search) if in_pipeline else search
@@ -212,6 +215,16 @@ def test_one_groups_reaches_both_levels(backend, inner, in_pipeline):
     assert [(each[-1] if in_pipeline else each).best_score_ for each in result["estimator"]] == [
         0
     ] * 3
+
+
+@pytest.mark.parametrize("inner", [3, ms.KFold(3, shuffle=True), ms.LeaveOneOut()], ids=str)
+@pytest.mark.parametrize("in_pipeline", [False, True])
+def test_inside_a_bootstrap_a_rows_copies_stay_together(inner, in_pipeline):
+    search = foldpar.GridSearchCV(Leaks(), {"value": [1]}, cv=inner)
+    model = make_pipeline("passthrough", search) if in_pipeline else search
+    options = {"cv": foldpar.Bootstrap(2, 0), "return_estimator": True, "executor": "serial"}
+    fitted = foldpar.cross_validate(model, ROWS, TARGETS, **options)["estimator"]
+    assert [(each[-1] if in_pipeline else each).best_score_ for each in fitted] == [0, 0]
 
 
 def test_an_inner_search_that_fails_fails_its_outer_fold_alone(backend):

@@ -10,6 +10,7 @@ from scipy import stats
 from sklearn import model_selection as ms
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.dummy import DummyClassifier
+from sklearn.ensemble import IsolationForest
 from sklearn.linear_model import BayesianRidge, Ridge
 from sklearn.mixture import GaussianMixture
 from sklearn.naive_bayes import GaussianNB
@@ -98,6 +99,17 @@ def test_results_on_other_splits_are_refused():
         foldpar.compare({"a": scoring(A), "b": scoring(B, ms.KFold(shuffle=True))})
 
 
+def test_results_by_other_metrics_are_refused(cancer):
+    def result(scoring):
+        return foldpar.cross_validate(GaussianNB(), *cancer, scoring=scoring, n_jobs=1)
+
+    assert foldpar.compare({"a": result(None), "b": result("accuracy")}).metric == "score"
+    with pytest.raises(ValueError, match="different metrics"):
+        foldpar.compare({"a": result(None), "b": result("roc_auc")})
+    with pytest.raises(ValueError, match="metric="):
+        foldpar.compare(dict.fromkeys("ab", result(["f1", "roc_auc"])), scoring="roc_auc")
+
+
 def test_compare_runs_every_model_on_the_same_unseeded_splits(backend, iris):
     models = {"one": GaussianNB(), "same": GaussianNB(), "dummy": DummyClassifier()}
     found = foldpar.compare(models, *iris, cv=ms.KFold(shuffle=True), executor=backend)
@@ -153,6 +165,25 @@ def test_one_nearest_neighbour_on_random_labels(backend, metric):
         for each in ("oob", ".632", ".632+")
     ]
     assert found == pytest.approx([0.5, 0.684, 0.5], abs=0.03)
+
+
+@pytest.mark.filterwarnings("ignore:A column-vector")
+@pytest.mark.parametrize("form", [lambda y: y[:, None], lambda y: y.astype(object)])
+def test_the_form_of_y_changes_no_estimate(diabetes, form):
+    def estimates(X, y):
+        options = {"scoring": "neg_mean_squared_error", "n_resamples": 5, "random_state": 0}
+        density = foldpar.log_predictive_density(BayesianRidge().fit(X, y), X, y)
+        return foldpar.bootstrap_score(Ridge(), X, y, **options, executor="serial"), density
+
+    assert estimates(diabetes[0], form(diabetes[1])) == pytest.approx(estimates(*diabetes))
+
+
+def test_log_predictive_density_sees_through_a_search_and_refuses_anomaly_scores(diabetes):
+    search = foldpar.GridSearchCV(BayesianRidge(), {"tol": [1e-3]}, n_jobs=1).fit(*diabetes)
+    density = foldpar.log_predictive_density
+    assert density(search, *diabetes) == density(search.best_estimator_, *diabetes)
+    with pytest.raises(TypeError, match="no log densities"):
+        density(IsolationForest(n_estimators=1).fit(ROWS), ROWS)
 
 
 def test_bootstrap_of_other_losses_is_near_cross_validation(diabetes, iris):

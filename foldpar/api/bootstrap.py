@@ -85,7 +85,7 @@ def bootstrap_score(
     if by_row is None:
         out_of_bag = -np.mean([each.test for each in resamples])
     else:
-        truth = np.asarray(data.y)
+        truth = np.array(np.ravel(data.y).tolist())  # of its own type, if y holds objects
         made: Any = out_of_fold.join(resamples, splitting.splits, by_row.method, truth)
         times = np.bincount(made.row)
         totals = np.bincount(made.row, by_row.loss(truth[made.row], made))
@@ -137,12 +137,12 @@ def _chance_of_a_miss(truth: np.ndarray, made: Any) -> Any:
 
 _ROW_LOSSES = {
     (metrics.accuracy_score, 1): _RowLoss(
-        "predict", 1, lambda truth, made: truth != made.values, _chance_of_a_miss
+        "predict", 1, lambda truth, made: truth != made.values.ravel(), _chance_of_a_miss
     ),
     (metrics.mean_squared_error, -1): _RowLoss(
         "predict",
         0,
-        lambda truth, made: (truth - made.values) ** 2,
+        lambda truth, made: (truth - made.values.ravel()) ** 2,
         lambda truth, made: truth.var() + np.mean((made.values - truth.mean()) ** 2),
     ),
     (metrics.log_loss, -1): _RowLoss(
@@ -158,4 +158,5 @@ _ROW_LOSSES = {
 
 def _row_loss(scorer: Any, estimator: Any, y: Any) -> _RowLoss | None:
     parts = metric_of(underlying_scorer(scorer, estimator))
-    return _ROW_LOSSES.get(parts[:2]) if parts and not parts[2] and np.ndim(y) == 1 else None
+    is_one_column = y is not None and np.shape(y)[1:] in ((), (1,))
+    return _ROW_LOSSES.get(parts[:2]) if parts and not parts[2] and is_one_column else None

@@ -46,6 +46,12 @@ class Comparison(Printable):
                 )
         self.results, self.metric, self.rope = results, metric or first.metrics[0], rope
         self._summaries = {name: each.summary(self.metric) for name, each in results.items()}
+        functions = {each.scales[self.metric].function for each in results.values()} - {None}
+        if len(functions) > 1:
+            raise ValueError(
+                f"The results were scored by different metrics, {sorted(map(str, functions))}. "
+                "Give them all the same scoring."
+            )
         merits = {name: sign * each.mean for name, each in self._summaries.items()}
         self.ranking = sorted(merits, key=lambda name: (math.isnan(merits[name]), -merits[name]))
         self.best = self.ranking[0]
@@ -120,6 +126,9 @@ def compare(
     finished = {isinstance(each, CVResult) for each in models.values()}
     if len(finished) > 1:
         raise ValueError("Give either estimators or finished results, not some of each.")
+    has_choice = True in finished and any(len(each.metrics) > 1 for each in models.values())
+    if has_choice and scoring is not None and metric is None:
+        raise ValueError("Finished results are not scored again. Choose a metric with metric=.")
     results = (
         dict(models) if True in finished else _run(models, X, y, cv, scoring, groups, executor)
     )

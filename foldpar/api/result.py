@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -24,9 +24,16 @@ _SHARES = (
 _AT_MOST_ONE = ("r2", "explained_variance", "matthews", "cohen_kappa", "d2")
 
 
-def bounds_of(scoring: Scoring | None, estimator: Any) -> dict[str, Bounds]:
-    """The range of each metric that is one of scikit-learn's."""
-    bounds = {}
+class Scale(NamedTuple):
+    """What a metric measures, if that is known, and its range."""
+
+    function: str | None = None
+    bounds: Bounds = UNBOUNDED
+
+
+def scales_of(scoring: Scoring | None, estimator: Any) -> dict[str, Scale]:
+    """Of each metric that is one of scikit-learn's."""
+    scales = {}
     for name, metric in scoring.metrics.items() if scoring else ():
         parts = metric_of(underlying_scorer(metric.scorer, estimator))
         if parts is None or not getattr(parts[0], "__module__", "").startswith("sklearn.metrics"):
@@ -38,8 +45,8 @@ def bounds_of(scoring: Scoring | None, estimator: Any) -> dict[str, Bounds]:
             high = 1
         elif function.endswith(("_error", "_loss", "_deviance")):
             low = 0
-        bounds[name or "score"] = (low, high) if parts[1] > 0 else (-high, -low)
-    return bounds
+        scales[name or "score"] = Scale(function, (low, high) if parts[1] > 0 else (-high, -low))
+    return scales
 
 
 class CVResult(Printable, dict[str, Any]):
@@ -69,14 +76,14 @@ class CVResult(Printable, dict[str, Any]):
         folds: Sequence[FoldRecord],
         scheme: Scheme,
         run: RunSummary,
-        bounds: dict[str, Bounds],
+        scales: dict[str, Scale],
         *,
         train_scores: bool = False,
     ) -> None:
         self.title, self.folds, self.scheme, self.run = title, list(folds), scheme, run
         self.metrics = list(folds[0].scores)
         self.predictions: Predictions | None = None
-        self._bounds = bounds
+        self.scales = {metric: scales.get(metric, Scale()) for metric in self.metrics}
         self["fit_time"] = np.array([fold.fit_time for fold in folds])
         self["score_time"] = np.array([fold.score_time for fold in folds])
         for metric in self.metrics:
@@ -87,7 +94,7 @@ class CVResult(Printable, dict[str, Any]):
     def summary(self, metric: str | None = None) -> Summary:
         """`mean`, `variance`, `std`, `standard_error` and `interval` of one metric."""
         name = self._metric(metric)
-        return summarise(self[f"test_{name}"], self.scheme, self._bounds.get(name, UNBOUNDED))
+        return summarise(self[f"test_{name}"], self.scheme, self.scales[name].bounds)
 
     def _metric(self, metric: str | None) -> str:
         if metric is None and len(self.metrics) > 1:

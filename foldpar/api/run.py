@@ -34,7 +34,7 @@ class Draws:
     def of(self, what: str) -> Iterator[None]:
         with generators_to_myself(), contextlib.ExitStack() as stack:
             if self.checkpoint:
-                stack.enter_context(self.checkpoint.replaying((self.subject, what)))
+                stack.enter_context(self.checkpoint.replaying(self.subject, what))
             yield
 
     def seed(self) -> int:

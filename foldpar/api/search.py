@@ -21,23 +21,30 @@ from foldpar.api.callbacks import Reporter, in_the_caller
 from foldpar.api.executor import portable
 from foldpar.api.fits import Fits, announcer, report_failures, title_of
 from foldpar.api.racing import check_race, race
-from foldpar.api.result import bounds_of
+from foldpar.api.result import scales_of
 from foldpar.api.routing import is_routing, scoring_of
 from foldpar.api.run import Draws, Run, whole
 from foldpar.api.search_table import SearchTable, SearchViews
-from foldpar.api.splitting import Splitting, choose_splitter, classes_to_watch, is_fold_count, split
+from foldpar.api.splitting import (
+    CopiesTogether,
+    Splitting,
+    choose_splitter,
+    classes_to_watch,
+    is_fold_count,
+    split,
+)
 from foldpar.engine.job import Plan, Wave
 from foldpar.records import FoldRecord
 from foldpar.sklearn_private import (
     accepts_weights,
     check_parameters,
-    count_rows,
     has_callbacks,
     named_scorers,
 )
 from foldpar.splits import Split
-from foldpar.tasks.data import FoldData, running_fold
+from foldpar.tasks.data import FoldData
 from foldpar.tasks.estimator import REFIT_INDEX
+from foldpar.tasks.splitters import fold_that_trains_on
 
 
 class _SetUp(NamedTuple):
@@ -80,7 +87,7 @@ class _Search(SearchViews):
         """
         check_parameters(self)
         groups = params.get("groups")
-        if groups is None and (fold := running_fold.get()) and fold.split.n_train == count_rows(X):
+        if groups is None and (fold := fold_that_trains_on(X)):
             groups = self._groups_from(fold)
         reports = has_callbacks(self)
         executor = in_the_caller(self.executor, self.n_jobs) if reports else self.executor
@@ -119,11 +126,12 @@ class _Search(SearchViews):
             split_params = run.data.metadata(split_params).take(outer.rows("train"))
         if not is_routing() or (groups is not None and "groups" not in params):
             split_params["groups"] = groups
+        splitter, around = fits.splitter, outer or fold_that_trains_on(X)
+        if around is not None:
+            splitter = CopiesTogether.around(splitter, around.rows("train"))
         with draws.of("splits"):
-            splitting = split(
-                fits.splitter, X, y, split_params, classes_to_watch(self.estimator, y)
-            )
-        self.n_splits_ = fits.splitter.get_n_splits(X, y, **split_params)
+            splitting = split(splitter, X, y, split_params, classes_to_watch(self.estimator, y))
+        self.n_splits_ = splitter.get_n_splits(X, y, **split_params)
         if self.n_splits_ != len(splitting.splits):
             raise ValueError(
                 "cv.split and cv.get_n_splits return inconsistent results. Expected "
@@ -210,7 +218,7 @@ class _Search(SearchViews):
             records,
             splitting.scheme,
             fits.run.summary,
-            bounds_of(fits.scoring, self.estimator),
+            scales_of(fits.scoring, self.estimator),
             train_scores=self.return_train_score,
             is_race=self.race,
         )

@@ -11,14 +11,13 @@ import numpy as np
 from scipy.stats import rankdata
 
 from foldpar.api.fits import fill_in_failures
-from foldpar.api.result import CVResult
+from foldpar.api.result import CVResult, Scale
 from foldpar.engine.job import Records
 from foldpar.records import FoldRecord, NoScoreError, RunSummary, by_metric
 from foldpar.report import searches
 from foldpar.report.document import Document
 from foldpar.stats.scheme import Scheme
 from foldpar.stats.selection import corrected_score
-from foldpar.stats.summary import Bounds
 
 
 @dataclass
@@ -30,7 +29,7 @@ class SearchTable:
     records: Records
     scheme: Scheme
     run: RunSummary
-    bounds: dict[str, Bounds] = field(default_factory=dict)
+    scales: dict[str, Scale] = field(default_factory=dict)
     train_scores: bool = False
     is_race: bool = False
     sign: int = 1  # -1 where lower scores are better
@@ -127,7 +126,7 @@ class SearchTable:
             for split in range(self.scheme.n_splits)
         ]
         options = {"train_scores": self.train_scores}
-        return CVResult(self.title, folds, self.scheme, self.run, self.bounds, **options)
+        return CVResult(self.title, folds, self.scheme, self.run, self.scales, **options)
 
     def document(self, results: dict[str, Any]) -> Document:
         corrected = self.corrected_score()

@@ -5,14 +5,14 @@ from __future__ import annotations
 import hashlib
 import numbers
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn import model_selection
 from sklearn.base import is_classifier
 
-from foldpar.sklearn_private import count_rows
+from foldpar.sklearn_private import count_rows, take_rows
 from foldpar.splits import RowShelf, Split
 from foldpar.stats.scheme import Kind, Scheme
 from foldpar.tasks.splitters import class_codes
@@ -36,6 +36,31 @@ def choose_splitter(cv: Any, y: Any, groups: Any, *, classifies: bool) -> Any:
     if isinstance(splitter, model_selection.StratifiedKFold):
         return model_selection.StratifiedGroupKFold(splitter.n_splits)
     return model_selection.GroupKFold(splitter.n_splits)
+
+
+class CopiesTogether:
+    """Splits the distinct rows of a bootstrap sample, and lets each row's copies follow it."""
+
+    def __init__(self, splitter: Any, rows: np.ndarray) -> None:
+        self._splitter = splitter
+        _, self._firsts, self._originals = np.unique(rows, return_index=True, return_inverse=True)
+
+    @classmethod
+    def around(cls, splitter: Any, rows: np.ndarray) -> Any:
+        """Splits that were given row by row stand as they are."""
+        is_given = type(splitter).__name__ in ("_CVIterableWrapper", "PredefinedSplit")
+        return splitter if is_given or len(np.unique(rows)) == len(rows) else cls(splitter, rows)
+
+    def split(self, X: Any, y: Any = None, **params: Any) -> Iterator[tuple[Any, ...]]:
+        for parts in self._on_distinct_rows(self._splitter.split, X=X, y=y, **params):
+            yield tuple(np.flatnonzero(np.isin(self._originals, part)) for part in parts)
+
+    def get_n_splits(self, X: Any, y: Any = None, **params: Any) -> Any:
+        return self._on_distinct_rows(self._splitter.get_n_splits, X=X, y=y, **params)
+
+    def _on_distinct_rows(self, method: Any, **given: Any) -> Any:
+        taken = {k: v if v is None else take_rows(v, self._firsts) for k, v in given.items()}
+        return method(taken.pop("X"), taken.pop("y"), **taken)
 
 
 def classes_to_watch(estimator: Any, y: Any) -> np.ndarray | None:
@@ -121,8 +146,16 @@ class _Survey:
         elif n_tested == len(splits) == self._n_rows and all(s.train is None for s in splits):
             kind = "leave-one-out"
         ratio = n_tested / sum(each.n_train for each in splits)
-        ordered, digest = self._is_time_ordered, self._hasher.digest()
+        ordered = self._is_time_ordered and not (kind == "single" and self._is_sorted_by_class())
+        digest = self._hasher.digest()
         return Scheme(name, kind, len(splits), self._n_rows, ratio, n_repeats, ordered, digest)
+
+    def _is_sorted_by_class(self) -> bool:
+        """Then the test rows come last because two files were joined, and not because of time."""
+        if self._classes is None:
+            return False
+        trained = self._classes[self.splits[0].indices()[0]]
+        return bool(0 < np.count_nonzero(np.diff(trained)) < len(np.unique(trained)))
 
 
 def _warn_of_unseen(folds: list[int], n_folds: int) -> None:

@@ -9,7 +9,7 @@ from sklearn.metrics import check_scoring
 
 from foldpar.api import nested, out_of_fold
 from foldpar.api.fits import Fits, announcer, fill_in_failures, report_failures, title_of
-from foldpar.api.result import CVResult, bounds_of
+from foldpar.api.result import CVResult, scales_of
 from foldpar.api.routing import groups_of
 from foldpar.api.run import Run
 from foldpar.api.splitting import Splitting
@@ -103,9 +103,9 @@ def result_of(
     fits: Fits, splitting: Splitting, records: list[FoldRecord], *, train_scores: bool = False
 ) -> CVResult:
     fill_in_failures(records)
-    title, bounds = title_of(fits.estimator), bounds_of(fits.scoring, fits.estimator)
+    title, scales = title_of(fits.estimator), scales_of(fits.scoring, fits.estimator)
     summary = fits.run.summary
-    return CVResult(title, records, splitting.scheme, summary, bounds, train_scores=train_scores)
+    return CVResult(title, records, splitting.scheme, summary, scales, train_scores=train_scores)
 
 
 def cross_val_score(

@@ -9,6 +9,7 @@ import operator
 import pickle
 import sys
 import time
+import warnings
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ import sklearn
 from foldpar import wording
 from foldpar.engine.checkpoint_file import CheckpointFile
 from foldpar.engine.job import Job
+from foldpar.generators import generators_mark
 from foldpar.records import Failure, FoldRecord, FoldWarning
 from foldpar.transport.fingerprint import fingerprint
 from foldpar.transport.pickling import dump_result
@@ -29,6 +31,12 @@ _stored_failure = operator.attrgetter("message", "traceback", "stage", "spared")
 _PASSING_ERRORS = (MemoryError, OSError, ImportError)  # they say more of the machine than the fit
 _COSMETIC_SETTINGS = ("display", "print_changed_only")
 _PRECIOUS_SECONDS = 0.25
+_REPEATED_SPLITS = (
+    "So that it can resume, this call has the same random splits as an earlier one with this "
+    "checkpoint. For other splits, give each call's splitter a random_state of its own."
+)
+
+_drawn_here: set[tuple[Path, bytes]] = set()  # by this process
 
 
 class _Keys(NamedTuple):
@@ -45,21 +53,26 @@ class Checkpoint:
         self._was_just_seeded = _is_freshly_seeded(np.random.get_state(legacy=False))
 
     @contextlib.contextmanager
-    def replaying(self, subject: Any) -> Iterator[None]:
+    def replaying(self, subject: Any, what: str) -> Iterator[None]:
         """Let NumPy's global generator give what it gave when `subject` was first drawn.
 
         A generator that was seeded just before the call is the user's choice, and stands.
         """
-        name, own = fingerprint(subject), np.random.get_state(legacy=False)
+        name, own = fingerprint((subject, what)), np.random.get_state(legacy=False)
         current = json.dumps(own, default=np.ndarray.tolist)
         stored = [] if self._was_just_seeded else self._file.read("draws", name=name)
+        is_repeat = (self._file.path, name) in _drawn_here
+        _drawn_here.add((self._file.path, name))
         if not stored or stored[0][1] == current:
             self._file.write("draws", name, current)
             yield
             return
         np.random.set_state(json.loads(stored[0][1]))
+        before = generators_mark()
         try:
             yield
+            if is_repeat and what == "splits" and generators_mark() != before:
+                warnings.warn(_REPEATED_SPLITS, stacklevel=1)
         finally:
             np.random.set_state(own)
 

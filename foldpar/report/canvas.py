@@ -30,15 +30,13 @@ def label(text: Any, width: int) -> str:
 
 
 def legend(ax: Any, title: str | None = None, columns: int = 3) -> None:
-    """Below the axes, where it hides nothing."""
+    """Below the axes, where it hides nothing; but only a layout engine would make room there."""
     handles, _ = ax.get_legend_handles_labels()
+    below = {"loc": "upper left", "bbox_to_anchor": (0, -0.17), "ncols": columns, "frameon": False}
     ax.legend(
         handles=handles,
         title=title,
-        loc="upper left",
-        bbox_to_anchor=(0, -0.17),
-        ncols=columns,
-        frameon=False,
+        **(below if ax.get_figure(root=True).get_layout_engine() else {}),
         fontsize=9,
         title_fontsize=9,
         alignment="left",

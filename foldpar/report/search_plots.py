@@ -51,6 +51,8 @@ def _positions(ax: Any, values: list[Any]) -> np.ndarray:
         x = np.array(values, dtype=float)
         if x.min() > 0 and x.max() >= 100 * x.min():
             ax.set_xscale("log")
+        elif x.min() == 0 < x.max() and x.max() >= 1000 * x[x > 0].min():
+            ax.set_xscale("symlog", linthresh=x[x > 0].min())
         elif (x == np.round(x)).all():
             count_along_x(ax)
         return x

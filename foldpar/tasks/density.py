@@ -4,6 +4,8 @@ from typing import Any
 
 import numpy as np
 from scipy import stats
+from sklearn.base import is_outlier_detector
+from sklearn.utils import column_or_1d
 
 
 def log_predictive_density(
@@ -32,9 +34,12 @@ def log_predictive_density(
 
 
 def _log_densities(estimator: Any, X: Any, y: Any) -> Any:
+    estimator = getattr(estimator, "best_estimator_", estimator)  # a search hides return_std
+    if is_outlier_detector(estimator):
+        raise TypeError(f"The scores of {type(estimator).__name__} are no log densities.")
     # A Gaussian mixture has predict_proba too, but no classes.
     if y is not None and hasattr(estimator, "predict_proba") and hasattr(estimator, "classes_"):
-        is_truth = np.asarray(y).reshape(-1, 1) == np.asarray(estimator.classes_)
+        is_truth = column_or_1d(y)[:, None] == np.asarray(estimator.classes_)
         with np.errstate(divide="ignore"):
             return np.log((estimator.predict_proba(X) * is_truth).sum(axis=1))
     if hasattr(estimator, "score_samples"):
@@ -46,5 +51,5 @@ def _log_densities(estimator: Any, X: Any, y: Any) -> Any:
             "log_predictive_density needs predict_proba, predict(return_std=True) or "
             f"score_samples, and {type(estimator).__name__} has none of them."
         ) from error
-    densities = stats.norm.logpdf(np.reshape(np.asarray(y), np.shape(mean)), mean, std)
+    densities = stats.norm.logpdf(np.reshape(np.asarray(y, dtype=float), np.shape(mean)), mean, std)
     return densities.reshape(len(densities), -1).sum(axis=1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import numbers
 import warnings
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.base import BaseEstimator, MetaEstimatorMixin, clone, is_classifier
@@ -17,9 +17,19 @@ from sklearn.utils.validation import check_is_fitted
 
 from foldpar.sklearn_private import count_rows, drop_rounds_after, take_rows
 from foldpar.tasks.data import running_fold
-from foldpar.tasks.splitters import carve
+from foldpar.tasks.splitters import carve, fold_that_trains_on
 
-Rows = tuple[Any, Any, Any]  # X, y and weights
+_GROUPS_LOST = (
+    "EarlyStoppingEstimator was given only some of the fold's rows, so it cannot tell their "
+    "groups. Its validation rows may share groups with the others, and it may stop late."
+)
+
+
+class _Rows(NamedTuple):
+    X: Any
+    y: Any
+    weights: Any
+    offsets: Any  # LightGBM's init_score, or XGBoost's base_margin
 
 
 def _inner_has(method: str) -> Any:
@@ -76,25 +86,31 @@ class EarlyStoppingEstimator(MetaEstimatorMixin, BaseEstimator):
         preparation = []
         while isinstance(booster, Pipeline):
             preparation += [Pipeline(booster.steps[:-1])] if len(booster) > 1 else []
-            booster = booster.steps[-1][1]
+            step, booster = booster.steps[-1]
+            params = {name.removeprefix(f"{step}__"): value for name, value in params.items()}
         fit_booster = _fitter_of(booster)
-        X, y, sample_weight, groups = indexable(X, y, sample_weight, groups)
-        (X_fit, *fit_rest), (X_watch, *watch_rest) = (
-            [None if each is None else take_rows(each, rows) for each in (X, y, sample_weight)]
-            for rows in self._divide(count_rows(X), y, groups)
+        weights = params.pop("sample_weight", sample_weight)
+        offsets = params.pop("init_score", params.pop("base_margin", None))
+        *columns, groups = indexable(X, y, weights, offsets, groups)
+        fit, watch = (
+            _Rows(*(None if each is None else take_rows(each, rows) for each in columns))
+            for rows in self._divide(columns[0], columns[1], groups)
         )
         for steps in preparation:  # they are the model's own steps, and are fitted in place
-            X_fit, X_watch = steps.fit_transform(X_fit, fit_rest[0]), steps.transform(X_watch)
-        fit, watch = (X_fit, *fit_rest), (X_watch, *watch_rest)
+            fit = fit._replace(X=steps.fit_transform(fit.X, fit.y))
+            watch = watch._replace(X=steps.transform(watch.X))
         self.best_iteration_ = int(fit_booster(booster, fit, watch, self.patience, params))
         self.estimator_: Any = model
         return self
 
-    def _divide(self, n_rows: int, y: Any, groups: Any) -> tuple[np.ndarray, np.ndarray]:
-        fold = running_fold.get()
+    def _divide(self, X: Any, y: Any, groups: Any) -> tuple[np.ndarray, np.ndarray]:
+        fold, n_rows = running_fold.get(), count_rows(X)
         time_ordered = fold is not None and fold.time_ordered
-        if groups is None and fold is not None and fold.split.n_train == n_rows:
-            groups = fold.training_groups()
+        if groups is None and fold is not None:
+            if fold_that_trains_on(X):
+                groups = fold.training_groups()
+            elif fold.labels.groups.values is not None:
+                warnings.warn(_GROUPS_LOST, stacklevel=3)
         classes = y if is_classifier(self.estimator) else None
         size, seed = self.validation_size, self.random_state
         return carve(n_rows, size, classes, groups, seed, time_ordered=time_ordered)
@@ -149,50 +165,60 @@ def _fitter_of(booster: Any) -> Any:
     )
 
 
-def _fit_histogram_booster(model: Any, fit: Rows, watch: Rows, patience: int, params: Any) -> Any:
+def _fit_histogram_booster(model: Any, fit: _Rows, watch: _Rows, patience: int, params: Any) -> Any:
+    if fit.offsets is not None:
+        raise TypeError("HistGradientBoosting takes no init_score or base_margin.")
     model.set_params(early_stopping=True, n_iter_no_change=patience)
-    watched = dict(zip(("X_val", "y_val", "sample_weight_val"), watch, strict=True))
-    model.fit(*fit, **watched, **params)
+    watched = {"X_val": watch.X, "y_val": watch.y, "sample_weight_val": watch.weights}
+    model.fit(fit.X, fit.y, fit.weights, **watched, **params)
     best = max(1, int(np.argmax(model.validation_score_)))  # the first entry precedes round 1
     drop_rounds_after(model, best)  # it would go on predicting with the rounds past its best
     return best
 
 
-def _fit_lightgbm(model: Any, fit: Rows, watch: Rows, patience: int, params: Any) -> Any:
+def _fit_lightgbm(model: Any, fit: _Rows, watch: _Rows, patience: int, params: Any) -> Any:
     import lightgbm
 
     stop = lightgbm.early_stopping(patience, first_metric_only=True, verbose=False)
-    params = params | {"callbacks": [*(params.get("callbacks") or ()), stop]}
-    weights = _with_positive_weight(model.get_params(), fit[1], watch)
-    watched = {
-        "eval_set": [watch[:2]],
-        "eval_sample_weight": None if weights is None else [weights],
+    params = params | {
+        "callbacks": [*(params.get("callbacks") or ()), stop],
+        "eval_set": [(watch.X, watch.y)],
+        "eval_sample_weight": _listed(_with_positive_weight(model.get_params(), fit.y, watch)),
+        "eval_init_score": _listed(watch.offsets),
     }
     with warnings.catch_warnings():
         # Its successor `eval_y` does not number the classes, and so scores the wrong ones.
         warnings.filterwarnings("ignore", "The argument 'eval_set' is deprecated")
-        model.fit(*fit[:2], sample_weight=fit[2], **watched, **params)
+        model.fit(fit.X, fit.y, sample_weight=fit.weights, init_score=fit.offsets, **params)
     return model.best_iteration_ or model.booster_.current_iteration()
 
 
-def _with_positive_weight(settings: dict[str, Any], y_fit: Any, watch: Rows) -> Any:
+def _with_positive_weight(settings: dict[str, Any], y_fit: Any, watch: _Rows) -> Any:
     """LightGBM starts from the plain class shares and then leaves them, as its weights demand.
 
     Unless the validation rows are weighted too, that looks like overfitting from the first round.
     """
     if not settings.get("is_unbalance") and settings.get("scale_pos_weight") in (None, 1):
-        return watch[2]
+        return watch.weights
     classes, counts = np.unique(y_fit, return_counts=True)
     if len(classes) != 2:
-        return watch[2]
+        return watch.weights
     factor = counts[0] / counts[1] if settings.get("is_unbalance") else settings["scale_pos_weight"]
-    weights = np.where(np.ravel(watch[1]) == classes[1], factor, 1.0)
-    return weights if watch[2] is None else weights * np.asarray(watch[2])
+    weights = np.where(np.ravel(watch.y) == classes[1], factor, 1.0)
+    return weights if watch.weights is None else weights * np.asarray(watch.weights)
 
 
-def _fit_xgboost(model: Any, fit: Rows, watch: Rows, patience: int, params: Any) -> Any:
+def _fit_xgboost(model: Any, fit: _Rows, watch: _Rows, patience: int, params: Any) -> Any:
     model.set_params(early_stopping_rounds=patience)
-    weights = None if watch[2] is None else [watch[2]]
-    watched = {"eval_set": [watch[:2]], "sample_weight_eval_set": weights, "verbose": False}
-    model.fit(*fit[:2], sample_weight=fit[2], **(watched | params))
+    watched = {
+        "eval_set": [(watch.X, watch.y)],
+        "sample_weight_eval_set": _listed(watch.weights),
+        "base_margin_eval_set": _listed(watch.offsets),
+        "verbose": False,
+    }
+    model.fit(fit.X, fit.y, sample_weight=fit.weights, base_margin=fit.offsets, **watched | params)
     return model.best_iteration + 1
+
+
+def _listed(values: Any) -> list[Any] | None:
+    return None if values is None else [values]

@@ -13,6 +13,7 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state
 
 from foldpar.sklearn_private import count_rows
+from foldpar.tasks.data import FoldData, running_fold
 
 _GROUP_DRAWS = 50  # random draws of whole groups, of which the most balanced is kept
 
@@ -38,6 +39,12 @@ def class_codes(y: Any, *, certain: bool = False) -> np.ndarray | None:
     few = len(counts) <= (20 if values.dtype.kind in "iuf" else len(values))
     repeats = counts.min() >= 2 or (few and 2 * len(counts) <= len(values))
     return codes if certain or repeats else None
+
+
+def fold_that_trains_on(X: Any) -> FoldData | None:
+    """The running fold, if X can be taken for its training rows."""
+    fold = running_fold.get()
+    return fold if fold is not None and fold.split.n_train == count_rows(X) else None
 
 
 def carve(
