@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -157,6 +158,7 @@ def test_class_weights_go_by_the_files_own_classes(cancer, names):
     [
         (["AA", "Aa", "aa"], [], 3),
         (["Yes", "yes", "no"], [], 2),
+        (["s\u00ed", "si\u0301", "no"], [], 2),
         (["Yes", "yes", "no"], ["--text", "y"], 3),
         (["NA", "EU", "AS"], ["--text", "y"], 3),
     ],
@@ -181,6 +183,14 @@ def test_scores_that_are_nan_are_no_success_and_predictions_follow_their_suffix(
     foldpar("run", *options, "out.parquet", "--folds", 6, status=1)
     assert list(pd.read_parquet("out.parquet")["row"]) == list(range(6))
     assert "no workbook" in foldpar("run", *options, "out.xlsx", status=2).stderr
+
+
+def test_a_row_of_totals_is_left_out():
+    rows = "".join(f"{each},{2 * each}\n" for each in range(30))
+    Path("data.csv").write_text(f"x,y\n{rows}Total,870\n")
+    out = foldpar("run", "data.csv", "-t", "y", "-m", RIDGE, "-j", 1).stdout
+    assert "Left out the totals on line 32." in out
+    assert "0 to 58" in out
 
 
 def test_it_says_what_it_read_and_aligns_predictions(table):

@@ -1,13 +1,14 @@
 """Match a name that the user typed to the ones that exist."""
 
 import difflib
+import unicodedata
 from collections.abc import Iterable
 
 _MOST_LISTED = 12
 
 
 def folded(name: object) -> str:
-    return " ".join(str(name).split()).casefold()
+    return " ".join(unicodedata.normalize("NFKC", str(name)).split()).casefold()
 
 
 def find(typed: str, names: Iterable[str], noun: str) -> str:

@@ -45,6 +45,9 @@ def load(options: Any, wants_classes: bool | None) -> Problem:
     """`wants_classes` is what the chosen models predict, if there are any."""
     table, decimal, target = _table(options)
     notes = []
+    if _ends_in_totals(table):
+        notes.append(f"Left out the totals on line {table.index[-1]}.")
+        table = table.iloc[:-1]
     lines, table = table.index, table[_has_value(table[target])]
     if len(table) < len(lines):
         notes.append(f"Left out {counted(len(lines) - len(table), 'row')} without a target.")
@@ -118,6 +121,15 @@ def _tidied(table: pd.DataFrame) -> pd.DataFrame:
     if all(cells.is_text(each) for _, each in table.items()):
         table = table[table.iloc[:, -1].astype(str).str.strip() != table.columns[-1]]
     return table[table.count(axis=1) > 1] if table.shape[1] > 2 else table
+
+
+def _ends_in_totals(table: pd.DataFrame) -> bool:
+    """Whether the last row starts with a word for a sum that no other row has there."""
+    if table.empty:
+        return False
+    word = table.iloc[-1, 0]
+    is_sum = folded(word).rstrip(":") in ("total", "totals", "grand total", "sum")
+    return is_sum and int((table.iloc[:, 0] == word).sum()) == 1
 
 
 def _has_value(column: pd.Series) -> pd.Series:
