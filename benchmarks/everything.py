@@ -87,6 +87,8 @@ def table(n_rows):
 
 def sweep(library, **where):
     """For each size and function: the best warm seconds, and a checksum of its numbers."""
+    for call in calls(library, *table(SIZES[1]), **where).values():
+        call()  # starts the workers, and makes their imports
     found = []
     for n_rows in SIZES:
         for call in calls(library, *table(n_rows), **where).values():
