@@ -98,6 +98,12 @@ def test_workers_stay_warm_until_their_surroundings_change(monkeypatch):
     assert foldpar.run_folds(lambda _: int(os.environ["SETTING"]), ROWS, executor=one).mean == 7
 
 
+def test_a_further_worker_is_expected_to_start_as_slowly_as_the_others():
+    pool.release()
+    process_ids(foldpar.Executor("local", n_jobs=2))
+    assert pool.seconds_to_have(2) == 0 < pool.seconds_to_have(3)
+
+
 def test_fresh_workers(workers):
     assert len(process_ids(foldpar.Executor(workers, fresh_workers=True))) == 5
 

@@ -68,8 +68,8 @@ class LocalBackend(Backend):
         seconds = 0 if self._fresh or gpus else 0.1
         capacity = Capacity(slots, cores, overflow=overflow, batch_seconds=seconds)
         # A further worker that has yet to import, say, PyTorch would end long after the others.
-        starts = [] if pool.has_idle() else [s.slot.start_seconds for s in self._running.values()]
-        return capacity._replace(long_seconds=max([capacity.long_seconds, *starts]))
+        wait = pool.seconds_to_have(slots + 1) if overflow else 0
+        return capacity._replace(long_seconds=max(capacity.long_seconds, wait))
 
     def _gpus(self) -> list[str] | None:
         if not self._policy.is_active:

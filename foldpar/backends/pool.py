@@ -57,8 +57,11 @@ class Pool:
     def is_warm(self) -> bool:
         return bool(self._slots)
 
-    def has_idle(self) -> bool:
-        return bool(self._idle)
+    def seconds_to_have(self, n_slots: int) -> float:
+        """The wait for so many slots, judged by how long those here took to start."""
+        with self._lock:
+            starts = [slot.start_seconds for slot in self._slots]
+        return max(starts, default=0) if len(starts) < n_slots else 0
 
     def n_busy(self) -> int:
         return len(self._slots) - len(self._idle)
