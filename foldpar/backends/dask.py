@@ -302,8 +302,8 @@ class DaskBackend(Backend):
     async def _stop(self) -> None:
         for coroutine in self._coroutines:
             coroutine.cancel()
-        await asyncio.gather(*self._coroutines, return_exceptions=True)
         self._supply.release()
+        await asyncio.gather(*self._coroutines, return_exceptions=True)
         if self._flights and self._ahead_on:
             ids = [self._id_of(batch) for batch in self._flights]
             await self.cluster.ask(self._ahead_on, dask_worker.ABANDON, ids=ids)
