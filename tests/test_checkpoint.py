@@ -98,6 +98,7 @@ def test_a_grown_grid_reuses_what_it_can(backend, tmp_path, diabetes):
     )
 
 
+@pytest.mark.filterwarnings("ignore:So that it can resume")
 def test_a_grown_random_search_keeps_its_draws(tmp_path, diabetes):
     np.random.rand()
     space, options = (
