@@ -33,7 +33,7 @@ import sys, pandas as pd
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.model_selection import StratifiedKFold, cross_val_score
 X, folds = pd.read_csv(sys.argv[1]), StratifiedKFold(shuffle=True, random_state=0)
-model, y = RandomForestClassifier(50, random_state=0), X.pop("y")
+model, y = RandomForestClassifier(10, random_state=0), X.pop("y")
 print(cross_val_score(model, X, y, cv=folds, n_jobs=int(sys.argv[2])).mean())
 """
 
@@ -83,7 +83,7 @@ def overhead():
 
 def against_sklearn():
     """Whole processes, so every side is cold but for the cluster."""
-    model = ["--model", "sklearn.ensemble.RandomForestClassifier", "--param", "n_estimators=50"]
+    model = ["--model", "sklearn.ensemble.RandomForestClassifier", "--param", "n_estimators=10"]
     rows = []
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder, "data.csv")
