@@ -3,22 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-import importlib.abc
 import random
 import sys
-import threading
 import zlib
 from collections.abc import Iterator
-from importlib.machinery import ModuleSpec, PathFinder
-from types import ModuleType
 from typing import Any
 
 import numpy as np
+
+from foldpar.late_imports import is_loaded
 
 _FRAMEWORKS = ("torch", "keras", "tensorflow")
 _KERAS_STATE = ("global_random_seed", "global_seed_generator")
 
 States = dict[str, Any]
+
+_latest_seed = 0
 
 
 def fold_seed(run_seed: int, index: int) -> int:
@@ -27,16 +27,13 @@ def fold_seed(run_seed: int, index: int) -> int:
 
 
 def seed_generators(seed: int) -> None:
-    _late_imports.seed = seed
+    global _latest_seed
+    _latest_seed = seed
     random.seed(seed)
     np.random.seed(seed)
     for name in _FRAMEWORKS:
-        if _is_loaded(name):
+        if is_loaded(name):
             _seed_framework(name, seed)
-
-
-def _is_loaded(name: str) -> bool:
-    return sys.modules.get(name) is not None and name not in _late_imports.loading
 
 
 def _seed_framework(name: str, seed: int) -> None:
@@ -51,9 +48,9 @@ def _seed_framework(name: str, seed: int) -> None:
 
 def generator_states() -> States:
     states = {"python": random.getstate(), "numpy": np.random.get_state(legacy=False)}
-    if _is_loaded("torch"):
+    if is_loaded("torch"):
         states["torch"] = sys.modules["torch"].get_rng_state()
-    if _is_loaded("keras"):
+    if is_loaded("keras"):
         states["keras"] = [_keras_globals().get_global_attribute(key) for key in _KERAS_STATE]
     return states
 
@@ -93,58 +90,10 @@ def generators_kept() -> Iterator[None]:
         restore_generators(states)
 
 
-_generators_lock = threading.RLock()
-
-
 @contextlib.contextmanager
-def generators_to_myself() -> Iterator[None]:
-    """Make the caller's threads take turns with the global generators.
-
-    The wait is bounded: the holder may be a fit that is itself waiting for this thread.
-    """
-    acquired = _generators_lock.acquire(timeout=10)
-    try:
-        yield
-    finally:
-        if acquired:
-            _generators_lock.release()
-
-
-class _LateImports(importlib.abc.MetaPathFinder):
+def seeded_on_import(name: str) -> Iterator[None]:
     """Makes a fold that imports a framework draw the same numbers as one that finds it loaded."""
-
-    def __init__(self) -> None:
-        self.seed = 0
-        self.loading: set[str] = set()
-
-    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        spec = PathFinder.find_spec(name) if name in _FRAMEWORKS else None
-        if spec is None or spec.loader is None:
-            return None
-        execute = spec.loader.exec_module
-
-        def execute_and_seed(module: ModuleType) -> None:
-            self.loading.add(name)
-            try:
-                with generators_kept():
-                    execute(module)
-                    _seed_framework(name, self.seed)
-            finally:
-                self.loading.discard(name)
-
-        spec.loader.exec_module = execute_and_seed  # type: ignore[method-assign]
-        return spec
-
-    def __enter__(self) -> None:
-        sys.meta_path.insert(0, self)
-
-    def __exit__(self, *_: object) -> None:
-        sys.meta_path.remove(self)
-
-
-_late_imports = _LateImports()
-
-
-def seeding_late_imports() -> contextlib.AbstractContextManager[None]:
-    """While entered, a framework gets the latest seed as soon as it is imported."""
-    return _late_imports
+    with generators_kept():
+        yield
+        if name in _FRAMEWORKS:
+            _seed_framework(name, _latest_seed)

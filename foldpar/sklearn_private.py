@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 import sklearn
-from sklearn._config import _global_config as DEFAULT_CONFIG
 from sklearn.metrics._scorer import _MultimetricScorer, _PassthroughScorer, _Scorer
 from sklearn.model_selection import _validation
 from sklearn.model_selection._validation import _translate_train_sizes as absolute_sizes
@@ -18,7 +17,6 @@ from sklearn.utils.validation import _check_sample_weight as check_weights
 from sklearn.utils.validation import _num_samples as count_rows
 
 __all__ = [
-    "DEFAULT_CONFIG",
     "absolute_sizes",
     "check_weights",
     "count_rows",

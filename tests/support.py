@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import importlib.util
 import os
 import signal
 import socket
@@ -13,10 +14,15 @@ from pathlib import Path
 
 import numpy as np
 import psutil
+import pytest
 from sklearn.base import BaseEstimator, RegressorMixin
 
 ROWS = np.arange(40.0).reshape(20, 2)
 TARGETS = np.arange(20.0)
+needs_deep_learning = pytest.mark.skipif(
+    not os.environ.get("CI") and not all(map(importlib.util.find_spec, ("keras", "torch"))),
+    reason="needs the test-deep extra",
+)
 scripts = []  # those that the current test has started
 
 
@@ -85,8 +91,12 @@ def address_of(backend):
 def start_script(folder, source, *arguments, env=None):
     path = Path(folder, "script.py")
     path.write_text(textwrap.dedent(source))
+    return start_process([sys.executable, path, *arguments], folder, env)
+
+
+def start_process(command, folder, env=None):
     script = subprocess.Popen(
-        [sys.executable, str(path), *map(str, arguments)],
+        list(map(str, command)),
         cwd=folder,
         env=os.environ | (env or {}),
         stdout=subprocess.PIPE,
@@ -142,3 +152,10 @@ class CommandLineCluster:
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
             process.wait()
+
+
+def write_files(folder, texts):
+    for name, text in texts.items():
+        Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+        Path(folder, name).write_text(textwrap.dedent(text))
+    return folder

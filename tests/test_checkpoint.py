@@ -355,7 +355,7 @@ def test_a_damaged_or_newer_checkpoint_is_refused_and_untouched(tmp_path, harm, 
 
 def test_scores_are_read_without_pickle(tmp_path, monkeypatch):
     foldpar.cross_validate(Ridge(), ROWS, TARGETS, executor=into(tmp_path, random_state=0))
-    monkeypatch.setattr(checkpoint, "pickle", None)
+    monkeypatch.setattr(checkpoint, "load_stored", None)
     result = foldpar.cross_validate(Ridge(), ROWS, TARGETS, executor=into(tmp_path, random_state=0))
     assert result.run.n_reused == 5
 

@@ -22,7 +22,7 @@ from sklearn.linear_model import Ridge
 import foldpar
 from foldpar.backends import dask_clients, dask_cluster
 from foldpar.backends.dask import DaskBackend
-from support import ROWS, TARGETS, CommandLineCluster, Scripted, is_gone, note, notes, wait_until
+from support import ROWS, TARGETS, CommandLineCluster, Scripted, note, notes, wait_until
 
 LOOPBACK = {
     "host": "127.0.0.1",
@@ -167,56 +167,6 @@ def test_a_request_that_dask_cancels_is_an_error_and_no_hang(client, monkeypatch
         foldpar.run_folds(lambda fold: 1, ROWS, executor=foldpar.Executor(client, fold_timeout=60))
 
 
-@pytest.fixture
-def submitted(client, monkeypatch):
-    """The tasks submitted once every worker has run one, however slow this machine is."""
-    monkeypatch.setattr("foldpar.backends.dask._RECENT_SECONDS", 600)
-    foldpar.run_folds(lambda fold: 1, ROWS, executor=foldpar.Executor(client, fold_timeout=60))
-    tasks, submit = [], client.submit
-    monkeypatch.setattr(client, "submit", lambda *a, **k: tasks.append(k) or submit(*a, **k))
-    return tasks
-
-
-def test_a_short_call_needs_no_task(client, submitted, monkeypatch):
-    monkeypatch.setattr("foldpar.backends.dask._HEAD_START_SECONDS", 60)
-    assert_array_equal(noisy_scores(client), noisy_scores("serial"))
-    assert submitted == []
-
-
-def test_a_task_takes_over_a_fit_that_outlasts_its_head_start(client, submitted, tmp_path):
-    model = Scripted(1.0, log=tmp_path / "log", seconds=2)
-    assert foldpar.cross_validate(model, ROWS, TARGETS, cv=2, executor=client).mean == 1
-    assert len(notes(tmp_path / "log")) == 2
-    assert len(submitted) >= 2
-    assert all(each["allow_other_workers"] for each in submitted)
-
-
-def test_a_head_start_ends_with_its_call(client, submitted, monkeypatch, tmp_path):
-    def train(fold):
-        note(tmp_path / "log", os.getpid())
-        wait_until(lambda: len(notes(tmp_path / "log")) == 2)
-        time.sleep(600 * fold.index)
-        raise LookupError
-
-    monkeypatch.setattr("foldpar.backends.dask._HEAD_START_SECONDS", 600)
-    with pytest.raises(LookupError):
-        foldpar.run_folds(train, ROWS, cv=2, error_score="raise", executor=client)
-    wait_until(lambda: any(map(is_gone, notes(tmp_path / "log"))), 10)
-    assert submitted == []
-
-
-def test_no_head_start_is_taken_beside_other_peoples_tasks(client, submitted, tmp_path):
-    def occupy(folder):
-        (folder / str(os.getpid())).touch()
-        time.sleep(1)
-        return time.time()
-
-    others = [client.submit(occupy, tmp_path, workers=w, pure=False) for w in client.nthreads()]
-    wait_until(lambda: len(list(tmp_path.iterdir())) == 2)
-    result = foldpar.run_folds(lambda fold: time.time(), ROWS, executor=client)
-    assert result["test_score"].min() > min(client.gather(others))
-
-
 def bytes_received(client):
     def between_workers(dask_worker):
         return sum(each["total"] for each in dask_worker.transfer_incoming_log)
@@ -229,7 +179,9 @@ def test_data_moves_once_to_each_worker_and_nothing_is_left(client, monkeypatch)
     monkeypatch.setattr(client, "scatter", lambda *a, **k: scattered.append(1) or scatter(*a, **k))
     X, before = LARGE + np.random.rand(), bytes_received(client)
     for _ in range(2):
-        result = foldpar.run_folds(lambda f: time.sleep(0.005) or 1, X, cv=200, executor=client)
+        result = foldpar.cross_validate(
+            Scripted(seconds=0.005), X, X[:, 0], cv=200, executor=client
+        )
     assert "on 2 workers" in result.run.where
     assert len(scattered) == 1
     assert bytes_received(client) - before < 1.1 * X.nbytes

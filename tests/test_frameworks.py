@@ -1,18 +1,11 @@
 """Keras and PyTorch, for real. The test-deep extra installs them."""
 
-import importlib.util
 import json
-import os
 import textwrap
 
-import pytest
+from support import address_of, needs_deep_learning, run_script
 
-from support import address_of, run_script
-
-pytestmark = pytest.mark.skipif(
-    not os.environ.get("CI") and not all(map(importlib.util.find_spec, ("keras", "torch"))),
-    reason="needs the test-deep extra",
-)
+pytestmark = needs_deep_learning
 
 ON_TORCH = {"KERAS_BACKEND": "torch"}  # for the script alone: the cluster must be told by foldpar
 
@@ -103,3 +96,64 @@ def test_a_framework_that_the_fold_imports_is_seeded_too(tmp_path):
     )
     assert importing == imported
     assert len(set(imported)) == 5
+
+
+def test_the_scripts_settings_datasets_and_loaders(backend, tmp_path):
+    source = """
+        import dataclasses, sys
+        import keras, torch, foldpar
+
+        @dataclasses.dataclass
+        class Config:
+            rate: float = 0.1
+
+        class Augmented(torch.utils.data.Dataset):
+            loaded = 0
+            def __len__(self): return 12
+            def __getitem__(self, row):
+                Augmented.loaded += 1
+                return row + torch.rand(1)
+
+        network = torch.nn.Linear(1, 1)
+        optimiser = torch.optim.Adam(network.parameters(), Config().rate)
+        scripted = torch.jit.script(network) if sys.argv[1] == "serial" else network
+        first = network.bias.item()
+
+        def train(fold):
+            is_fresh = network.bias.item() == scripted.bias.item() == first and not optimiser.state
+            is_lazy = Augmented.loaded == 0 and fold.X_train[0] != fold.X_train[0]
+            rows = torch.cat(list(torch.utils.data.DataLoader(fold.X_test, 2, num_workers=2)))
+            (network(rows.float()) + scripted(rows.float())).sum().backward()
+            optimiser.step()
+            fold.keep(seen=[
+                is_fresh, bool(is_lazy), network.bias.item() != first,
+                rows.long().ravel().tolist() == list(fold.test_indices),
+                str(rows.dtype), torch.are_deterministic_algorithms_enabled(),
+                keras.layers.Dense(1).compute_dtype,
+            ])
+            torch.set_default_dtype(torch.bfloat16)
+            keras.config.set_dtype_policy("mixed_bfloat16")
+            return 0
+
+        torch.set_default_dtype(torch.float64)
+        torch.use_deterministic_algorithms(True)
+        keras.config.set_dtype_policy("mixed_float16")
+        options = {"cv": 4, "error_score": "raise", "executor": sys.argv[1]}
+        for fold in foldpar.run_folds(train, Augmented(), **options).folds:
+            print(*fold.kept["seen"], torch.get_default_dtype())
+    """
+    out = run_script(tmp_path, source, address_of(backend), env=ON_TORCH)[0]
+    assert out == "True True True True torch.float64 True float16 torch.float64\n" * 4
+
+
+def test_a_dask_worker_uses_each_callers_keras_backend(client, tmp_path):
+    source = """
+        import os, sys, foldpar
+        def backend(fold):
+            fold.keep(backend=os.environ["KERAS_BACKEND"])
+            return 0
+        print(foldpar.run_folds(backend, range(9), executor=sys.argv[1]).folds[0].kept["backend"])
+    """
+    for name in ("torch", "jax"):
+        out = run_script(tmp_path, source, address_of(client), env={"KERAS_BACKEND": name})[0]
+        assert out == f"{name}\n"

@@ -144,7 +144,7 @@ def test_an_exception_that_cannot_be_unpickled(backend):
 
     with pytest.raises(ValueError, match=r"(?s)All the 5 fits failed.*no good"):
         foldpar.run_folds(fail, ROWS, executor=backend)
-    with pytest.raises(RuntimeError, match="no good"):
+    with pytest.raises(Awkward if backend == "serial" else RuntimeError, match="no good"):
         foldpar.run_folds(fail, ROWS, error_score="raise", executor=backend)
 
 

@@ -7,16 +7,21 @@ from pathlib import Path
 import foldpar
 
 ROOT = Path(foldpar.__file__).parent
-LEAVES = {"generators", "machine", "records", "sklearn_private", "splits", "wording"}
+LEAVES = {"errors", "generators", "late_imports", "machine", "records", "sklearn_private"}
+LEAVES |= {"splits", "wording"}
+CODE = {"project", "transport", "isolation", "user_code"}
 MAY_IMPORT = {
-    **dict.fromkeys(LEAVES, frozenset()),
+    **dict.fromkeys(LEAVES, frozenset({"late_imports"})),
     "stats": set(),
-    "transport": set(),
-    "tasks": LEAVES | {"transport"},
-    "backends": {"generators", "machine", "transport", "wording"},
-    "engine": LEAVES | {"transport", "tasks", "backends"},
+    "project": {"errors"},
+    "transport": {"errors", "project"},
+    "isolation": {"late_imports", "project", "transport"},
+    "user_code": {"errors", "project", "transport", "isolation"},
+    "tasks": LEAVES | CODE,
+    "backends": {"errors", "generators", "machine", "wording", "project", "transport", "isolation"},
+    "engine": LEAVES | CODE | {"tasks", "backends"},
     "report": {"records", "stats", "wording"},
-    "api": LEAVES | {"backends", "engine", "report", "stats", "tasks", "transport"},
+    "api": LEAVES | {"backends", "engine", "report", "stats", "tasks"} | CODE,
     "bench": {"machine", "report", "transport"},
     "cli": LEAVES | {"api", "bench", "engine", "report", "tasks"},
 }

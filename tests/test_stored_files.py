@@ -18,6 +18,7 @@ from sklearn import model_selection
 from sklearn.linear_model import Ridge
 
 from foldpar.engine.checkpoint_file import CheckpointFile
+from foldpar.transport.stored import load_stored
 
 RELEASE = Path(__file__).with_name("data") / "release-0.1.0"
 CALLS = runpy.run_path(str(RELEASE / "stored_calls.py"))
@@ -99,7 +100,7 @@ def test_every_stored_result_opens_with_what_it_kept(folder, saved):
     with contextlib.closing(CheckpointFile(folder)) as file:
         rows = file.read("results")
     assert len(rows) == 45
-    kept = [(json.loads(text), pickle.loads(extras)) for *_, text, extras in rows if extras]
+    kept = [(json.loads(text), load_stored(extras)) for *_, text, extras in rows if extras]
     trained = [(r["test"]["gain"], e["kept"]) for r, e in kept if "epoch" in e.get("kept", ())]
     assert len(trained) == 3
     for index, things in trained:

@@ -262,7 +262,7 @@ def test_an_attribute_that_holds_a_lock_is_named(workers):
     class Locked(DummyRegressor):
         guard = threading.Lock()
 
-    with pytest.raises(pickle.PicklingError, match=r"estimator\.guard \(a lock\)"):
+    with pytest.raises(pickle.PicklingError, match=r"Locked\.guard \(a lock\)"):
         foldpar.cross_validate(Locked(), ROWS, TARGETS, executor=workers)
     assert foldpar.cross_validate(Locked(), ROWS, TARGETS, n_jobs=1).failures == []
 

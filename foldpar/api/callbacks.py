@@ -62,8 +62,6 @@ class Reporter:
         keys = ((each, index) for each in range(len(job.candidates)) for index in job.splits)
         own: Params = {"reporter": self, "contexts": dict(zip(keys, contexts, strict=True))}
         job.recipe = _ReportingRecipe(**(vars(job.recipe) | own))
-        for cargo in job.cargo:
-            cargo.inert = True  # a copy of a callback would keep its findings to itself
 
 
 @dataclass

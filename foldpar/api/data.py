@@ -48,8 +48,8 @@ def gather(X: Any, y: Any, groups: Any, packed_X: Cargo | None = None) -> Data:
     X, y, groups = indexable(X, y, groups)
     features, labels = _table(X), Labels(_table(y), _table(groups))
     shipped = Dataset(
-        packed_X or Cargo(features, "X", inert=features.inert),
-        Cargo(labels, "y", inert=labels.y.inert and labels.groups.inert),
+        packed_X or Cargo(features, "X"),
+        Cargo(labels, "y"),
     )
     return Data(X, y, groups, count_rows(X), shipped)
 
@@ -84,6 +84,6 @@ def gather_on_cluster(backend: Any, X: Any, y: Any, groups: Any, *, digest: bool
     frames = backend.cluster.submit("foldpar.tasks.remote:pack", values)
     described = backend.cluster.submit("foldpar.tasks.remote:describe", values, frames, digest)
     n_rows, label, found = backend.fetch(described)
-    cargo = Cargo(found, "X", inert=True)
+    cargo = Cargo(found, "X")
     cargo.parcel = backend.parcel_of(frames, label)
     return gather(np.empty((n_rows, 0)), y, groups, cargo)

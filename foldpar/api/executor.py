@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import numbers
 import os
-import pickle
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from typing import Any
 
 from foldpar.records import FoldRecord
 from foldpar.transport.pickling import dump_result
+from foldpar.transport.stored import load_stored
 
 _NAMES = ("auto", "serial", "local", "dask")
 
@@ -115,7 +115,7 @@ class Executor:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, on_fold=None)
         with contextlib.suppress(AttributeError, ImportError, KeyError):  # defined elsewhere
-            vars(self)["on_fold"] = state["on_fold"] and pickle.loads(state["on_fold"])
+            vars(self)["on_fold"] = state["on_fold"] and load_stored(state["on_fold"])
 
     def __fingerprint__(self) -> Any:
         return self.random_state  # nothing else changes a score
@@ -124,21 +124,21 @@ class Executor:
 def is_dask_object(value: Any) -> bool:
     """Whether it is a client or a cluster. Dask is not imported to find out."""
     kinds = {(kind.__module__.partition(".")[0], kind.__name__) for kind in type(value).__mro__}
-    return ("distributed", "Client") in kinds or hasattr(type(value), "scheduler_address")
+    return ("distributed", "Client") in kinds or hasattr(value, "scheduler_address")
 
 
 def portable(backend: Any) -> Any:
     """A client or cluster as its scheduler's address; anything else as it is."""
     if not is_dask_object(backend):
         return backend
-    if hasattr(type(backend), "scheduler_address"):
+    if hasattr(backend, "scheduler_address"):
         return backend.scheduler_address
     return backend.scheduler.address if backend.scheduler else "dask"
 
 
 def _is_backend(value: Any) -> bool:
     if isinstance(value, str):
-        return value in _NAMES or value.startswith(("tcp://", "tls://"))
+        return value in _NAMES or value.startswith(("tcp://", "tls://", "gateway://"))
     return is_dask_object(value)
 
 

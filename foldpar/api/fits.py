@@ -132,11 +132,13 @@ def report_failures(records: Iterable[FoldRecord], error_score: Any, *, fatal: b
     )
     details = f"\n\nBelow are more details about the failures:\n{details}"
     if fatal and causes.total() == len(failures):
-        raise NoScoreError(
-            f"\nAll the {len(failures)} fits failed.\nIt is very likely that your model is "
-            f"misconfigured.\nTo debug it, set error_score='raise'.{details}",
-            failures,
-        )
+        advice = "No fit raised an error: they were stopped, or their workers died."
+        if any(each and each.kind == "error" for each in failures):
+            advice = (
+                "It is very likely that your model is misconfigured.\n"
+                "To debug it, set error_score='raise'."
+            )
+        raise NoScoreError(f"\nAll the {len(failures)} fits failed.\n{advice}{details}", failures)
     warnings.warn(
         f"\n{causes.total()} fits failed out of a total of {len(failures)}.\nThe score on these "
         f"train-test partitions for these parameters will be set to {error_score}.\nTo debug "

@@ -14,7 +14,8 @@ from foldpar.api.fits import Fits
 from foldpar.api.run import Draws, Run, whole
 from foldpar.api.search import GridSearchCV, RandomizedSearchCV
 from foldpar.engine.job import Job, Plan, Records, Wave
-from foldpar.generators import generators_kept, generators_to_myself, seed_generators
+from foldpar.generators import generators_kept, seed_generators
+from foldpar.isolation.turns import my_turn
 from foldpar.records import Failure, FoldRecord
 from foldpar.sklearn_private import check_parameters, has_callbacks
 from foldpar.tasks.data import FoldData, Table
@@ -58,7 +59,7 @@ def _outer_fold(fits: Fits, job: Job, index: int) -> Plan[Records]:
     fold = FoldData(Table(run.data.X), labels, job.splits[index], index, job.seed, job.time_ordered)
     try:
         check_parameters(search)
-        with generators_to_myself(), generators_kept():
+        with my_turn(), generators_kept():
             seed_generators(fold.seed)
             inner = search._set_up(run, fits.routed.fit, Draws(own.random_state), fold)
         inner.job.role, inner.job.family = "inner", job

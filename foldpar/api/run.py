@@ -14,11 +14,12 @@ import numpy as np
 from foldpar.api.data import dask_home, gather, gather_on_cluster
 from foldpar.api.executor import Executor
 from foldpar.api.placement import open_backend, settle
+from foldpar.backends.serial import SerialBackend
 from foldpar.engine.checkpoint import Checkpoint
 from foldpar.engine.job import Job, Plan, Records, Wave
 from foldpar.engine.loop import Engine
 from foldpar.engine.progress import Progress
-from foldpar.generators import generators_to_myself
+from foldpar.isolation.turns import my_turn
 from foldpar.records import RunSummary
 
 
@@ -32,7 +33,7 @@ class Draws:
 
     @contextlib.contextmanager
     def of(self, what: str) -> Iterator[None]:
-        with generators_to_myself(), contextlib.ExitStack() as stack:
+        with my_turn(), contextlib.ExitStack() as stack:
             if self.checkpoint:
                 stack.enter_context(self.checkpoint.replaying(self.subject, what))
             yield
@@ -67,6 +68,10 @@ class Run:
                 self.data = gather(X, y, groups)
             self._backend = open_backend(settings, self._progress.say, home)
             cleanup.callback(self._backend.close)
+            self._caller = None
+            if dask_home(X) is None and not isinstance(self._backend, SerialBackend):
+                self._caller = SerialBackend()
+                cleanup.callback(self._caller.close)
             if home is not None:
                 digest = self._checkpoint is not None
                 self.data = gather_on_cluster(self._backend, X, y, groups, digest=digest)
@@ -86,7 +91,8 @@ class Run:
 
     def execute(self, plans: Sequence[Plan[Any]]) -> list[Any]:
         """Run the plans in one pool, and return what each returns."""
-        results = Engine(
+        is_auto = self.executor.backend == "auto" and not self.executor.needs_isolation
+        engine = Engine(
             self._backend,
             self._progress,
             self._checkpoint,
@@ -94,9 +100,14 @@ class Run:
             self.executor.retries,
             self.executor.fold_timeout,
             self.executor.on_fold,
-        ).run(plans)
+            self._caller,
+            may_move=is_auto,
+        )
+        results = engine.run(plans)
+        has_moved = is_auto and engine.backend is not self._backend
+        where = "in the caller (it cannot travel)" if has_moved else self._backend.describe()
         ran = self.summary.n_reused < self.summary.n_fits
-        self.summary.where = self._backend.describe() if ran else "from the checkpoint"
+        self.summary.where = where if ran else "from the checkpoint"
         self.summary.wall_seconds = time.perf_counter() - self._started
         return results
 

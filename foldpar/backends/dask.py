@@ -6,44 +6,50 @@ import asyncio
 import concurrent.futures
 import contextlib
 import errno
-import math
 import pickle
 import queue
 import time
 import uuid
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Coroutine, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 from distributed import Future, KilledWorker
 
 from foldpar.backends import dask_worker
 from foldpar.backends.dask_clients import connect
-from foldpar.backends.dask_cluster import WATCH_SECONDS, Cluster, import_errors_explained
+from foldpar.backends.dask_cluster import WATCH_SECONDS, Cluster, detached, import_errors_explained
+from foldpar.backends.dask_news import Inbox, Listener
 from foldpar.backends.dask_supply import RemoteParcel, Supply
 from foldpar.backends.devices import GpuPolicy
 from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
 from foldpar.transport.parcel import Cargo
-from foldpar.wording import counted
+from foldpar.wording import counted, duration
 
 _BACKLOG_AFTER_SECONDS = 2
+_FROZEN_SECONDS = 2  # of silence, beyond the time limit
+_MOST_FALSE_STARTS = 20  # in a row, for each slot
 _LOSSES = (KilledWorker, concurrent.futures.CancelledError, OSError, TimeoutError)
 _CANCELLED = "The Dask client cancelled a request of its own accord. Connect with a new Client."
 
-# A task takes 10 to 25 ms to go out and come back, which only very short calls feel. So early in
-# a call, batches get a head start on workers that have just run a task for this process.
-_HEAD_START_SECONDS = 0.3
-_RECENT_SECONDS = 2
-_ran_task_at: dict[str, float] = {}
+
+@dataclass
+class _Flight:
+    batch: Batch
+    worker: str | None = None  # None while it waits for a slot
+    since: float = 0.0
+    demand: Any = None
 
 
-class _Flight(NamedTuple):
-    worker: str | None
-    since: float
+class _Frozen(ConnectionError):
+    """A worker does not answer, so it cannot be keeping to the time limit."""
 
 
 class DaskBackend(Backend):
     """Each batch is one Dask task, followed by a coroutine on the client's event loop."""
+
+    is_cluster = True
 
     def __init__(
         self,
@@ -55,30 +61,28 @@ class DaskBackend(Backend):
     ) -> None:
         self._n_jobs, self._fresh, self._say = n_jobs, fresh, say
         self._policy = GpuPolicy(gpu_ids)
-        self._name = uuid.uuid4().hex
         self._events: queue.SimpleQueue[Event | BaseException] = queue.SimpleQueue()
         self._flights: dict[int, _Flight] = {}
+        self._waiting: deque[_Flight] = deque()
         self._coroutines: set[asyncio.Task[None]] = set()
         self._workers_used: set[str] = set()
-        self._ahead_on: set[str] = set()  # workers that were offered a head start
+        self._frozen: set[str] = set()
+        self._n_false_starts = 0
         self._demand: Any = None
         with contextlib.ExitStack() as cleanup:
-            self.cluster = Cluster(*connect(target, n_jobs, cleanup))
+            self.cluster = Cluster(*connect(target, n_jobs, cleanup), say)
             self._client = self.cluster.client
             self._client.sync(self.cluster.find_workers)
             self._cleanup = cleanup.pop_all()
-        self._opened = time.monotonic()
-        self._supply = Supply(self._client)
+        self._supply, self._listener = Supply(self._client), Listener(self.cluster)
         self._start(self._watch_workers())
-        self._start(self._watch_batches())
+        self._start(self._listener.listen())
 
     def describe(self) -> str:
         return f"on {counted(len(self._workers_used), 'worker')} of {self.cluster.place}"
 
     def prepare(self, cargo: Sequence[Cargo]) -> None:
-        for each in cargo:
-            _ = each.parcel
-        self._policy.notice(cargo)
+        self._policy.notice(cargo)  # which packs it
         if self._policy.devices and self.cluster.workers and not self._slots_by_worker():
             raise ValueError(
                 "devices= needs Dask workers that declare their GPUs: start them with "
@@ -98,6 +102,7 @@ class DaskBackend(Backend):
             if by_gpus
             else each["nthreads"]
             for address, each in self.cluster.workers.items()
+            if address not in self._frozen
         }
         return {address: count for address, count in slots.items() if count}
 
@@ -105,25 +110,20 @@ class DaskBackend(Backend):
         workers = self._slots_by_worker()
         self._ask_for_workers(lacking=not workers)
         slots = sum(workers.values())
-        oldest = min((flight.since for flight in self._flights.values()), default=None)
-        is_slow = oldest is not None and time.monotonic() - oldest > _BACKLOG_AFTER_SECONDS
-        if is_slow and self._may_grow():
-            slots *= 2  # an adaptive cluster grows only while tasks wait on its scheduler
+        placed = (flight.since for flight in self._flights.values() if flight.worker)
+        if time.monotonic() - min(placed, default=time.monotonic()) > _BACKLOG_AFTER_SECONDS:
+            slots *= 2  # an adaptive cluster grows only while work is waiting
         cores = min((each["nthreads"] for each in self.cluster.workers.values()), default=1)
         seconds = 0 if self._fresh or self._uses_resources() else 0.5
         slots = min(slots, self._n_jobs or slots)
         return Capacity(slots, cores, nodes=max(1, len(workers)), batch_seconds=seconds)
-
-    def _may_grow(self) -> bool:
-        cluster = self._client.cluster
-        return cluster is None or getattr(cluster, "_adaptive", None) is not None
 
     def _ask_for_workers(self, *, lacking: bool) -> None:
         if not lacking:
             self._demand = None
         elif self._demand is None and self._client.status == "running":
             self._say(f"Waiting for workers to join {self.cluster.place}.")
-            self._demand = self._client.submit(int, key=f"foldpar-wait-{uuid.uuid4().hex}")
+            self._demand = self.cluster.ask_for_a_worker()
 
     def computed(self, value: Any) -> Any:
         """A future for a Dask collection, a delayed value or a future."""
@@ -147,112 +147,118 @@ class DaskBackend(Backend):
         return RemoteParcel(frames, pickle.loads(label))
 
     def submit(self, batch: Batch) -> None:
-        # Left to itself, Dask would queue batches where the data already is.
-        free = Counter(self._slots_by_worker())
+        self._policy.notice(batch.cargo)  # so that nothing is packed on the event loop
+        self._waiting.append(self._flights.setdefault(batch.id, _Flight(batch)))
+        self._place_waiting()
+
+    def _place_waiting(self) -> None:
+        """Left to itself, Dask would queue batches behind long ones, where the data already is."""
+        free = Counter(self._slots_by_worker() if self._waiting else ())
         free.subtract(flight.worker for flight in self._flights.values() if flight.worker)
-        worker = next((address for address, count in free.most_common(1) if count > 0), None)
-        self._flights[batch.id] = _Flight(worker, time.monotonic())
+        while self._waiting and free and (most := free.most_common(1)[0])[1] > 0:
+            flight = self._waiting.popleft()
+            flight.worker, flight.since, flight.demand = most[0], time.monotonic(), None
+            free[most[0]] -= 1
+            self._start(self._follow(flight))
+        for flight in self._waiting if self._client.status == "running" else ():
+            flight.demand = flight.demand or self.cluster.ask_for_a_worker()
+
+    async def _follow(self, flight: _Flight) -> None:
+        ended = None
+        while ended is None:
+            assert flight.worker is not None
+            name, inbox = uuid.uuid4().hex, Inbox(flight.batch.id, flight.worker, self._events.put)
+            self._listener.inboxes[name] = inbox
+            try:
+                ended = await self._attempt(flight, name, inbox)
+            except _LOSSES as error:
+                if getattr(error, "errno", None) == errno.ENOSPC:
+                    raise
+                await self.cluster.find_workers()
+                ended = self._loss(flight, inbox, error)
+            finally:
+                del self._listener.inboxes[name]
+        self._events.put(ended)
+
+    async def _attempt(self, flight: _Flight, name: str, inbox: Inbox) -> Ended | None:
+        """None if it is to be tried again: with its data, or where Dask has moved it."""
+        batch, worker = flight.batch, inbox.worker
+        parcels = [each.parcel for each in batch.cargo]
         request = {
-            "id": self._id_of(batch.id),
+            "id": name,
+            "worker": worker,
             "versions": dask_worker.versions(),
             "order": (pickle.dumps(batch.call, protocol=5), batch.threads, batch.time_limit),
-            "tokens": [each.parcel.token for each in batch.cargo],
+            "tokens": [each.token for each in parcels],
             "fresh": self._fresh,
             "wants_gpu": self._policy.is_active,
             "devices": None if self._policy.devices is None else list(self._policy.devices),
         }
-        self._start(self._follow(batch, request, worker))
-
-    def _id_of(self, batch: int) -> str:
-        return f"{self._name}-{batch}"
-
-    async def _follow(self, batch: Batch, request: dict[str, Any], worker: str | None) -> None:
-        parcels = [each.parcel for each in batch.cargo]
-        try:
-            while True:
-                reply = await self._attempt(batch, request, worker)
-                _check_versions(reply, request["versions"])
-                worker = reply["worker"]
-                self._supply.note(worker, parcels, arrived="ending" in reply)
-                if "ending" in reply:
-                    break
-        except _LOSSES as error:
-            if getattr(error, "errno", None) == errno.ENOSPC:
-                raise
-            await self.cluster.find_workers()
-            self._events.put(Ended(batch.id, "lost", f"its Dask worker was lost ({error})"))
-        else:
-            how, detail, used_gpu = reply["ending"]
-            if how == "done":
-                self._policy.learn(used_gpu)
-            self._workers_used.add(reply["worker"])
-            self._pass_on(batch.id, reply["messages"])
-            self._events.put(Ended(batch.id, how, detail))
-
-    async def _attempt(self, batch: Batch, request: dict[str, Any], worker: str | None) -> Any:
-        options: dict[str, Any] = {}
-        if self._uses_resources():  # loose restrictions would loosen the need for a GPU as well
-            worker, options = None, {"resources": {"GPU": 1}}
-        parcels = [each.parcel for each in batch.cargo]
-        hosts = [worker] if worker else list(self.cluster.workers)
-        deliveries = await self._supply.deliveries(parcels, hosts)
-        if worker:
-            if early := await self._head_start(batch, request, deliveries, worker):
-                return early
-            options = {"workers": [worker], "allow_other_workers": True}
-        task = self.cluster.submit(
-            "foldpar.backends.dask_worker:run", request, deliveries, **options
+        # Loose restrictions let it leave a worker that others keep busy, but would waive the GPU.
+        where = (
+            {"resources": {"GPU": 1}} if self._uses_resources() else {"allow_other_workers": True}
         )
-        reply = await self.cluster.result(task, worker)
-        _ran_task_at[reply["worker"]] = time.monotonic()
-        return reply
-
-    async def _head_start(
-        self, batch: Batch, request: dict[str, Any], deliveries: dict[str, Any], worker: str
-    ) -> Any:
-        """The batch's reply, if it ends within its head start."""
-        now = time.monotonic()
-        seconds = self._opened + _HEAD_START_SECONDS - now
-        is_plain = not (batch.time_limit or self._fresh or self._policy.is_active)
-        is_recent = now - _ran_task_at.get(worker, -math.inf) < _RECENT_SECONDS
-        needs_dask = any(isinstance(each, Future) for each in deliveries.values())
-        if seconds <= 0 or not is_plain or not is_recent or needs_dask:
+        sending = detached(self._supply.deliveries(parcels, worker))
+        while not (await asyncio.wait([sending], timeout=WATCH_SECONDS))[0]:
+            self._check_on(worker, batch)
+        function = "foldpar.backends.dask_worker:run"
+        task = self.cluster.submit(function, request, sending.result(), workers=[worker], **where)
+        reply = await self.cluster.result(task, lambda: self._check_on(worker, batch))
+        _check_versions(reply, dask_worker.versions())
+        if reply["worker"] == worker:
+            self._supply.note(worker, parcels, arrived="ending" in reply)
+        if "ending" not in reply and inbox.begun_at is None:
+            flight.worker = reply["worker"]
             return None
-        self._ahead_on.add(worker)
-        answers = await self.cluster.ask(
-            [worker],
-            dask_worker.HEAD_START,
-            request=request,
-            deliveries=deliveries,
-            seconds=seconds,
-        )
-        return answers.get(worker)
+        if "news" in reply:
+            await self._listener.catch_up(inbox, reply["news"]["start"])
+            inbox.take(reply["news"])
+        if not reply.get("ending"):
+            raise ConnectionError("the worker was closed")
+        how, detail, used_gpu = reply["ending"]
+        if how == "done":
+            self._policy.learn(used_gpu)
+        self._workers_used.add(worker)
+        self._n_false_starts = 0
+        return Ended(batch.id, how, detail)
 
-    def _pass_on(self, batch: int, messages: list[tuple[str, bytes]]) -> None:
-        for worker, content in messages:
-            self._events.put(Message(batch, worker, content))
+    def _check_on(self, worker: str, batch: Batch) -> None:
+        if worker not in self.cluster.members:
+            raise ConnectionError("the worker left")
+        limit = batch.time_limit
+        if limit and self._listener.silence_of(worker) > limit + _FROZEN_SECONDS:
+            self._frozen.add(worker)
+            raise _Frozen("the worker does not answer")
+
+    def _loss(self, flight: _Flight, inbox: Inbox, error: BaseException) -> Ended:
+        batch, slots = flight.batch, sum(self._slots_by_worker().values())
+        if inbox.begun_at is None:
+            self._n_false_starts += 1
+            if self._n_false_starts > _MOST_FALSE_STARTS * max(slots, 1):
+                raise ConnectionError(
+                    f"Workers of {self.cluster.place} keep going away before a fit can start, "
+                    f"perhaps because the data is too large for their memory ({error!r})."
+                )
+            return Ended(batch.id, "done")  # with nothing done, and nobody to blame
+        self._n_false_starts = 0
+        if isinstance(error, _Frozen) and not slots:
+            limit = f"the time limit of {batch.time_limit:g} s"
+            return Ended(batch.id, "timeout", f"given up at {limit}: its Dask worker is frozen")
+        ran = duration(time.monotonic() - inbox.begun_at)
+        what = f"froze after {ran}" if isinstance(error, _Frozen) else f"went away after {ran}"
+        self._say(f"A running fit was lost: the Dask worker at {inbox.worker} {what}.")
+        return Ended(
+            batch.id,
+            "lost",
+            f"its Dask worker {what}. Most likely the fit outlasts a worker's lifetime or "
+            "walltime, or takes more memory than the worker's job may",
+        )
 
     async def _watch_workers(self) -> None:
         while True:
             await asyncio.sleep(WATCH_SECONDS)
             await self.cluster.find_workers()
-
-    async def _watch_batches(self) -> None:
-        """Fetch what long batches have finished so far, for the checkpoint and the progress."""
-        while True:
-            await asyncio.sleep(WATCH_SECONDS)
-            with contextlib.suppress(*_LOSSES):
-                await asyncio.wait_for(self._fetch_unreported(), 5)
-
-    async def _fetch_unreported(self) -> None:
-        ids = {self._id_of(batch): batch for batch in list(self._flights)}
-        if ids:
-            answers = await self.cluster.ask(
-                self.cluster.workers, dask_worker.UNREPORTED, ids=[*ids]
-            )
-            for found in answers.values():
-                for name, messages in found.items():
-                    self._pass_on(ids[name], messages)
+            self._frozen = {each for each in self._frozen if self._listener.silence_of(each)}
 
     def _start(self, coroutine: Coroutine[Any, Any, None]) -> None:
         def begin() -> None:
@@ -270,6 +276,7 @@ class DaskBackend(Backend):
         self._client.loop.add_callback(begin)
 
     def poll(self, timeout: float) -> list[Event]:
+        self._place_waiting()
         events: list[Event] = []
         with contextlib.suppress(queue.Empty):
             while True:
@@ -279,22 +286,31 @@ class DaskBackend(Backend):
                 elif isinstance(event, Ended):
                     del self._flights[event.batch]
                     events.append(event)
+                elif events:  # what came before it is still worth keeping
+                    self._events.put(event)
+                    break
                 else:
                     raise event
-        if self._client.status in ("closing", "closed"):
+        if not events and self._client.status in ("closing", "closed"):
             raise ConnectionError(
                 f"Lost the scheduler of {self.cluster.place}: the client was closed."
             )
         return events
 
     def salvage(self) -> list[Message]:
+        async def ask_all() -> None:
+            await asyncio.wait([*self._listener.ask_all(), detached(asyncio.sleep(0))], timeout=0.5)
+
+        self._waiting.clear()
         with contextlib.suppress(Exception):  # the error that broke the call off comes first
-            self._client.sync(self._fetch_unreported, callback_timeout=0.5)
+            self._client.sync(ask_all, callback_timeout=1)
             return [event for event in self.poll(0) if isinstance(event, Message)]
         return []
 
     def close(self) -> None:
         self._demand = None
+        for flight in self._flights.values():
+            flight.demand = None
         with contextlib.suppress(RuntimeError, *_LOSSES):  # the client may have closed its loop
             self._client.sync(self._stop, callback_timeout=1)
         self._cleanup.close()
@@ -304,9 +320,6 @@ class DaskBackend(Backend):
             coroutine.cancel()
         self._supply.release()
         await asyncio.gather(*self._coroutines, return_exceptions=True)
-        if self._flights and self._ahead_on:
-            ids = [self._id_of(batch) for batch in self._flights]
-            await self.cluster.ask(self._ahead_on, dask_worker.ABANDON, ids=ids)
 
 
 def _check_versions(reply: dict[str, Any], here: dict[str, str]) -> None:

@@ -22,6 +22,9 @@ def connect(target: Any, n_jobs: int | None, cleanup: contextlib.ExitStack) -> t
         try:
             target = default_client()
         except ValueError:
+            log = logging.getLogger("distributed")  # or it would chatter into the script's log
+            cleanup.callback(log.setLevel, log.level)
+            log.setLevel(logging.CRITICAL)
             cluster = cleanup.enter_context(_private_cluster(n_jobs or machine.cores()))
             return _own_client(cluster, cleanup), "a private Dask cluster"
     client = target if isinstance(target, Client) else _own_client(target, cleanup)

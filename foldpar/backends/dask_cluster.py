@@ -10,35 +10,56 @@ import asyncio
 import contextlib
 import operator
 import pkgutil
+import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Awaitable, Callable, Iterator
 from typing import Any
 
 from dask.task_spec import Task
 
 from foldpar.backends import dask_worker
+from foldpar.wording import duration
 
 WATCH_SECONDS = 0.3
-_SILENCE_SECONDS = 20  # then the scheduler counts as lost
+_BUSY_SECONDS = 20  # of silence; then the user is told
+_SILENCE_SECONDS = 1800  # then the scheduler counts as lost, though its connection is open
 
 _answering: set[str] = set()  # workers that take questions; it outlives a run, as they do
 
 
+def detached(request: Awaitable[Any]) -> asyncio.Future[Any]:
+    """A request that runs to its end, and may fail quietly once nobody waits for it."""
+    future = asyncio.ensure_future(request)
+    future.add_done_callback(lambda _: future.cancelled() or future.exception())
+    return future
+
+
 class Cluster:
-    def __init__(self, client: Any, place: str) -> None:
-        self.client, self.place = client, place
-        self.workers: dict[str, Any] = {}
+    def __init__(self, client: Any, place: str, say: Callable[[str], None]) -> None:
+        self.client, self.place, self._say = client, place, say
+        self.members: set[str] = set()
+        self.workers: dict[str, Any] = {}  # those of the members that take tasks
+        self.answered_at = 0.0
 
     async def find_workers(self) -> None:
-        try:
-            if self.client.status != "running":
-                raise ConnectionError(f"the client is {self.client.status}")
-            asking = asyncio.shield(self.client.scheduler.identity(n_workers=-1))
-            found = (await asyncio.wait_for(asking, _SILENCE_SECONDS))["workers"]
-        except OSError as error:
-            raise ConnectionError(
-                f"Lost the scheduler of {self.place}: {str(error) or 'it does not answer'}."
-            ) from None
+        """Waits for a scheduler that is busy. Raises if the connection to it is closed."""
+        began, has_said, asking = time.monotonic(), False, None
+        while asking is None or not asking.done() or asking.exception():
+            silence = time.monotonic() - began
+            if self.client.status != "running" or silence > _SILENCE_SECONDS:
+                is_open = self.client.status == "running"
+                cause = f"no answer for {duration(silence)}" if is_open else "the connection closed"
+                raise ConnectionError(f"Lost the scheduler of {self.place}: {cause}.")
+            if silence > _BUSY_SECONDS and not has_said:
+                self._say(f"Waiting for the scheduler of {self.place}, which does not answer.")
+                has_said = True
+            if asking is not None and asking.done():
+                await asyncio.sleep(WATCH_SECONDS)
+            if (asking is None or asking.done()) and self.client.scheduler:
+                asking = detached(self.client.scheduler.identity(n_workers=-1))
+            await asyncio.wait([asking or detached(asyncio.sleep(1))], timeout=WATCH_SECONDS)
+        found = asking.result()["workers"]
+        self.members, self.answered_at = set(found), time.monotonic()
         self.workers = {name: each for name, each in found.items() if each["status"] == "running"}
 
     def submit(self, function: str, *arguments: Any, **options: Any) -> Any:
@@ -47,17 +68,19 @@ class Cluster:
         found = Task(None, pkgutil.resolve_name, function)
         return self.client.submit(operator.call, found, *arguments, key=key, **options)
 
-    async def result(self, future: Any, placed_on: str | None) -> Any:
-        """Wait for a task, and release it. Cancelling this stops its fit."""
-        fetching = asyncio.ensure_future(future)
-        fetching.add_done_callback(lambda _: fetching.cancelled() or fetching.exception())
+    def ask_for_a_worker(self) -> Any:
+        """A task that no worker can take. While it is kept, an adaptive cluster tries to grow."""
+        # It shares the name of real tasks, by whose length Dask judges how many workers would pay.
+        key, nobody = f"foldpar-run-{uuid.uuid4().hex}", {"foldpar-wants-more-workers": 1}
+        return self.client.submit(int, key=key, resources=nobody)
+
+    async def result(self, future: Any, check: Callable[[], None]) -> Any:
+        """Wait for a task, and release it. Cancelling this, or an error from `check`, stops it."""
+        fetching = detached(future)
         try:
             while not (await asyncio.wait([fetching], timeout=WATCH_SECONDS))[0]:
-                if placed_on and placed_on not in self.workers:
-                    # Dask would never hand it to a worker that joins later.
-                    running = (await asyncio.shield(self.client.processing())).values()
-                    if not future.done() and not any(future.key in keys for keys in running):
-                        raise ConnectionError(placed_on)
+                if not future.done():
+                    check()
             with import_errors_explained():
                 return fetching.result()
         finally:
@@ -65,22 +88,24 @@ class Cluster:
                 await asyncio.wait([fetching], timeout=WATCH_SECONDS)
             future.release()
 
-    async def ask(self, workers: Iterable[str], question: str, **arguments: Any) -> dict[str, Any]:
-        """The answers of those workers that give one. `Client.run` would log every question."""
-        asked = set(workers)
-        if new := list(asked - _answering):
-            asking = self.client.run(dask_worker.take_questions, workers=new, on_error="ignore")
-            _answering.update(await asyncio.shield(asking))
-        answers = await asyncio.shield(
-            self.client.scheduler.broadcast(
-                msg={"op": question, **arguments},
-                workers=list(asked & _answering),
-                on_error="ignore",
-            )
-        )
-        answers = {worker: each for worker, each in answers.items() if each is not None}
-        _answering.difference_update(asked - answers.keys())
-        return answers
+    async def news(self, worker: str, starts: dict[str, int]) -> dict[str, Any]:
+        """Of some batches; none if the worker cannot be asked. `Client.run` would log each time."""
+        answer = None
+        with contextlib.suppress(OSError, KeyError):
+            if worker not in _answering:
+                teaching = self.client.run(
+                    dask_worker.take_questions, workers=[worker], on_error="ignore"
+                )
+                _answering.update(await asyncio.shield(detached(teaching)))
+            if worker in _answering and self.client.scheduler:
+                question = {"op": dask_worker.NEWS, "starts": starts}
+                asking = self.client.scheduler.broadcast(
+                    msg=question, workers=[worker], on_error="ignore"
+                )
+                answer = (await asyncio.shield(detached(asking))).get(worker)
+        if answer is None:
+            _answering.discard(worker)
+        return answer or {}
 
 
 @contextlib.contextmanager

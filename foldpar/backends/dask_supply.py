@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from foldpar.backends.dask_cluster import detached
 from foldpar.transport.parcel import Label, Parcel
 
 _INLINE_BYTES = 2**17
@@ -29,15 +30,15 @@ class Supply:
     """Used on the client's event loop only."""
 
     def __init__(self, client: Any) -> None:
-        self._client = client
+        self._client, self._is_closed = client, False
         self._scattered: dict[str, asyncio.Future[Any]] = {}
 
-    async def deliveries(self, parcels: Sequence[Parcel], workers: list[str]) -> dict[str, Any]:
-        """What to send along with a batch that one of `workers` will run."""
-        lacking = [p for p in parcels if not all(p.token in _held_by[w] for w in workers)]
-        return {parcel.token: await self._frames(parcel, workers) for parcel in lacking}
+    async def deliveries(self, parcels: Sequence[Parcel], worker: str) -> dict[str, Any]:
+        """What to send along with a batch that this worker will run."""
+        lacking = [parcel for parcel in parcels if parcel.token not in _held_by[worker]]
+        return {parcel.token: await self._frames(parcel, worker) for parcel in lacking}
 
-    async def _frames(self, parcel: Parcel, workers: list[str]) -> Any:
+    async def _frames(self, parcel: Parcel, worker: str) -> Any:
         if isinstance(parcel, RemoteParcel):
             if parcel.future.status == "cancelled":
                 raise RuntimeError("X was lost from the cluster, and Dask cannot compute it again.")
@@ -45,11 +46,16 @@ class Supply:
         if parcel.nbytes <= _INLINE_BYTES:
             return [bytes(frame) for frame in parcel.frames]
         sending = self._scattered.get(parcel.token)
+        if self._is_closed:
+            raise ConnectionError("the call has ended")
         if sending is None or _is_lost(sending):
             frames = [np.frombuffer(frame, np.uint8) for frame in parcel.frames]
-            scatter = self._client.scatter([frames], hash=False, workers=workers, timeout=2)
-            sending = self._scattered[parcel.token] = asyncio.ensure_future(scatter)
-        return (await asyncio.shield(sending))[0]
+            scatter = self._client.scatter([frames], hash=False, workers=[worker], timeout=2)
+            sending = self._scattered[parcel.token] = detached(scatter)
+        try:
+            return (await asyncio.shield(sending))[0]
+        except KeyError as error:  # the scheduler's word for it
+            raise ConnectionError(f"the worker left during the upload ({error})") from None
 
     @staticmethod
     def note(worker: str, parcels: Sequence[Parcel], *, arrived: bool) -> None:
@@ -60,6 +66,7 @@ class Supply:
 
     def release(self) -> None:
         """What is still on its way is released on arrival: cancelling would strand it there."""
+        self._is_closed = True
         for sending in self._scattered.values():
             sending.add_done_callback(lambda sent: _is_lost(sent) or sent.result()[0].release())
 

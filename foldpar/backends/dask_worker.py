@@ -6,16 +6,14 @@ Arguments and replies are built-in types, so that the scheduler needs no foldpar
 
 from __future__ import annotations
 
-import asyncio
-import contextlib
 import functools
 import importlib.metadata
+import os
 import platform
 import sys
 import threading
 import time
 from collections.abc import Callable
-from types import MethodType
 from typing import Any
 
 from distributed import get_worker
@@ -24,16 +22,17 @@ from distributed.protocol import to_serialize
 import foldpar
 from foldpar.backends import devices
 from foldpar.backends.parcel_file import ParcelFile
+from foldpar.backends.pieces import PIECE_BYTES
 from foldpar.backends.pool import pool, surroundings
 from foldpar.backends.seating import Seat, seat
-from foldpar.backends.slot import Ending, Order, wind_down
+from foldpar.backends.slot import Order, wind_down
+from foldpar.project.importer import FOLDER_VARIABLE
 
-HEAD_START, ABANDON, UNREPORTED = "foldpar_head_start", "foldpar_abandon", "foldpar_unreported"
+NEWS = "foldpar_news"
 _CHECK_SECONDS = 0.05
-_TASK_DUE_SECONDS = 1  # after a head start; without one, the caller is taken to have gone
+_MOST_HELD_BYTES = 4 * PIECE_BYTES  # for one batch; then its process waits for the caller
 
-_visits: dict[str, _Visit] = {}
-_ahead: dict[str, _Visit] = {}  # those that no task has taken over yet
+_outboxes: dict[str, _Outbox] = {}
 _installed_version = functools.cache(importlib.metadata.version)
 
 
@@ -47,117 +46,98 @@ def versions() -> dict[str, str]:
     }
 
 
-class _Visit:
-    """One batch on this worker. If it cannot run here, its reply says why, and has no ending."""
+class _Outbox:
+    """A batch's pieces, numbered. Each is kept until the caller says that it has it."""
 
-    def __init__(self, request: dict[str, Any], deliveries: dict[str, Any], worker: Any) -> None:
-        self._request, self._address = request, worker.address
-        self._gpus = _gpus(request["devices"], worker) if request["wants_gpu"] else None
-        self._files: list[ParcelFile] = []
-        self._seat: Seat | None = None
-        self._messages: list[tuple[str, bytes]] = []
-        self._n_reported = 0
-        self._advancing = threading.Lock()
-        if versions() == request["versions"]:
-            with contextlib.suppress(KeyError):  # the caller will send the data again
-                self._files = pool.files(request["tokens"], deliveries.__getitem__)
-        _visits[request["id"]] = self
+    def __init__(self) -> None:
+        self.process = 0
+        self.has_room = threading.Event()
+        self.has_room.set()
+        self._pieces: list[bytes] = []
+        self._first = self._handed_out = 0
+        self._lock = threading.Lock()
 
-    @property
-    def is_over(self) -> bool:
-        return not self._files or bool(self._seat and self._seat.slot.ending)
+    def add(self, pieces: list[bytes]) -> None:
+        with self._lock:
+            self._pieces += pieces
+            if sum(map(len, self._pieces)) >= _MOST_HELD_BYTES:
+                self.has_room.clear()
 
-    def advance_while(self, is_wanted: Callable[[], bool]) -> None:
-        with self._advancing:
-            while not self.is_over and is_wanted():
-                self._advance()
-
-    def _advance(self) -> None:
-        order, fresh = Order(*self._request["order"]), self._request["fresh"]
-        self._seat = self._seat or seat(
-            order, self._files, surroundings(), fresh=fresh, gpus=self._gpus
-        )
-        if self._seat is None:
-            time.sleep(_CHECK_SECONDS)
-        else:
-            name = f"{self._address} process {self._seat.slot.pid}"
-            self._messages += [(name, each) for each in self._seat.slot.advance(_CHECK_SECONDS)]
-
-    def take_unreported(self) -> list[tuple[str, bytes]]:
-        taken = self._messages[self._n_reported :]
-        self._n_reported += len(taken)
-        return taken
-
-    def leave(self) -> dict[str, Any]:
-        """Stop the batch if it is still running, and make the reply."""
-        _visits.pop(self._request["id"], None)
-        reply = {"worker": self._address, "versions": versions(), "messages": self._messages}
-        if self._files:
-            ending = self._seat and self._seat.slot.ending
-            reply["ending"] = tuple(ending or Ending("lost", "the Dask worker was closed"))
-        with self._advancing:
-            if self._seat:
-                wind_down([self._seat.slot])
-                self._seat.leave()
-        return reply
+    def news(self, start: int | None = None) -> dict[str, Any]:
+        """From that piece on; by default, those that were never handed out."""
+        with self._lock:
+            start = self._handed_out if start is None else start
+            if start > self._first:
+                self.has_room.set()
+            del self._pieces[: start - self._first]
+            self._first, self._handed_out = start, start + len(self._pieces)
+            return {"start": start, "pieces": self._pieces[:], "process": self.process}
 
 
 def run(request: dict[str, Any], deliveries: dict[str, Any]) -> dict[str, Any]:
-    """The Dask task: run one batch to its end."""
+    """The Dask task. If the batch cannot run here, the reply has no ending."""
     worker = get_worker()
     key = worker.get_current_task()
+    reply = {"worker": worker.address, "versions": versions()}
+    # Dask moves tasks, also those that had begun. Only the caller starts a batch again.
+    if worker.address != request["worker"] or versions() != request["versions"]:
+        return reply
+    try:
+        files = pool.files(request["tokens"], deliveries.__getitem__)
+    except KeyError:  # the caller will send the data again
+        return reply
 
     def is_wanted() -> bool:
         task = worker.state.tasks.get(key)
         is_closing = worker.status.name in ("closing", "closed", "failed")
         return task is not None and task.state != "cancelled" and not is_closing
 
-    visit = _ahead.pop(request["id"], None) or _Visit(request, deliveries, worker)
+    outbox = _outboxes[request["id"]] = _Outbox()
     try:
-        visit.advance_while(is_wanted)
+        ending = _run_in_a_slot(request, files, worker, outbox, is_wanted)
     finally:
-        reply = visit.leave()
-    return reply
+        del _outboxes[request["id"]]
+    return reply | {"ending": ending, "news": outbox.news()}
+
+
+def _run_in_a_slot(
+    request: dict[str, Any],
+    files: list[ParcelFile],
+    worker: Any,
+    outbox: _Outbox,
+    is_wanted: Callable[[], bool],
+) -> tuple[Any, ...] | None:
+    options = {
+        "fresh": request["fresh"],
+        "gpus": _gpus(request["devices"], worker) if request["wants_gpu"] else None,
+        "variables": {FOLDER_VARIABLE: os.path.join(worker.local_directory, "foldpar")},
+    }
+    taken: Seat | None = None
+    try:
+        while is_wanted():
+            taken = taken or seat(Order(*request["order"]), files, surroundings(), **options)
+            if taken is None:
+                time.sleep(_CHECK_SECONDS)
+            elif outbox.has_room.wait(_CHECK_SECONDS):
+                outbox.process = taken.slot.pid
+                outbox.add(taken.slot.advance(_CHECK_SECONDS))
+                if taken.slot.ending:
+                    return tuple(taken.slot.ending)
+        return None
+    finally:
+        if taken:
+            wind_down([taken.slot])
+            taken.leave()
 
 
 def take_questions(dask_worker: Any) -> None:
-    dask_worker.handlers[HEAD_START] = MethodType(_head_start, dask_worker)
-    dask_worker.handlers[ABANDON] = _abandon
-    dask_worker.handlers[UNREPORTED] = _unreported
+    dask_worker.handlers[NEWS] = _news
 
 
-async def _head_start(
-    worker: Any, request: dict[str, Any], deliveries: dict[str, Any], seconds: float
-) -> Any:
-    """With a thread to spare, begin a batch ahead of its task. If it ends in time, none comes."""
-    state, name = worker.state, request["id"]
-    if state.executing_count + len(_ahead) >= state.nthreads or worker.status.name != "running":
-        return False
-    deadline = time.monotonic() + seconds
-    try:
-        visit = _ahead[name] = _Visit(request, deliveries, worker)
-    except OSError:  # its task will say why
-        return False
-    worker.loop.call_later(seconds + _TASK_DUE_SECONDS, _abandon, [name])
-    await asyncio.to_thread(
-        visit.advance_while, lambda: name in _ahead and time.monotonic() < deadline
-    )
-    if visit.is_over and _ahead.pop(name, None) is visit:
-        return to_serialize(visit.leave())
-    return False
-
-
-async def _abandon(ids: list[str]) -> bool:
-    """Stop those of these batches that had a head start, and that no task has taken over."""
-    visits = filter(None, [_ahead.pop(name, None) for name in ids])
-    await asyncio.gather(*(asyncio.to_thread(each.leave) for each in visits))
-    return True
-
-
-def _unreported(ids: list[str]) -> Any:
-    """What these batches have yielded since the last question."""
-    found = {name: _visits.get(name) for name in ids}
-    return to_serialize({name: each.take_unreported() for name, each in found.items() if each})
+def _news(starts: dict[str, int]) -> Any:
+    """What these batches have sent, each from the piece that the caller lacks."""
+    found = {name: _outboxes.get(name) for name in starts}
+    return to_serialize({name: each.news(starts[name]) for name, each in found.items() if each})
 
 
 def _gpus(wanted: list[int] | None, worker: Any) -> list[str] | None:

@@ -23,11 +23,12 @@ class GpuPolicy:
 
     def notice(self, cargo: Sequence[Cargo]) -> None:
         for each in cargo:
-            names = () if each.inert else each.parcel.label.libraries
+            names = each.parcel.label.libraries
             self._suspected |= each.asks_for_gpu or not _GPU_LIBRARIES.isdisjoint(names)
 
-    def learn(self, used_gpu: bool) -> None:
-        self._uses_gpu = self._uses_gpu or used_gpu
+    def learn(self, used_gpu: bool | None) -> None:
+        if used_gpu is not None:
+            self._uses_gpu = self._uses_gpu or used_gpu
 
     @property
     def is_active(self) -> bool:

@@ -139,4 +139,5 @@ class LocalBackend(Backend):
 
 
 def _news(batch: int, slot: Slot) -> list[Message]:
-    return [Message(batch, f"process {slot.pid}", pickle.loads(each)) for each in slot.advance()]
+    pickles = slot.joiner.join(slot.advance())
+    return [Message(batch, f"process {slot.pid}", pickle.loads(each)) for each in pickles]

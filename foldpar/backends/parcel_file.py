@@ -67,7 +67,7 @@ class MappedParcel(Parcel):
         weakref.finalize(self, os.close, descriptor)
         super().__init__(self._map(mmap.ACCESS_READ))
 
-    def _private_buffers(self) -> Sequence[Any]:
+    def private_buffers(self) -> Sequence[Any]:
         return self._map(mmap.ACCESS_COPY)[2:] if len(self._sizes) > 2 else []
 
     def _map(self, access: int) -> list[memoryview]:

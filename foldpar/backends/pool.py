@@ -83,7 +83,7 @@ class Pool:
         history = self._slots[slot]
         memory = slot.private_memory()
         history.first_memory = history.first_memory or memory
-        is_sound = slot.ending is not None and slot.ending.how == "done"
+        is_sound = slot.ending is not None and slot.ending.how == "done" and slot.is_alive()
         if not is_sound or not history.surroundings or memory > history.first_memory + _LEAK_BYTES:
             self._retire(slot)
             return

@@ -22,7 +22,7 @@ class Batch(NamedTuple):
 
 
 class Message(NamedTuple):
-    """Something that a batch yielded. It may arrive twice."""
+    """Something that a batch yielded, printed or logged."""
 
     batch: int
     worker: str
@@ -57,6 +57,8 @@ class Capacity(NamedTuple):
 
 
 class Backend(Protocol):
+    is_cluster: bool = False  # then workers lack the caller's files and its environment
+
     def describe(self) -> str:
         """Where the work ran, for the report."""
 

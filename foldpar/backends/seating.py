@@ -29,12 +29,15 @@ def seat(
     *,
     fresh: bool,
     gpus: Sequence[str] | None,
+    variables: dict[str, str] | None = None,
 ) -> Seat | None:
     """Begin the order, or return None if its GPUs are all taken. An empty list hides them."""
     claim = Claim.any_of(gpus) if gpus else None
     if gpus and claim is None:
         return None
-    variables = {} if gpus is None else {"CUDA_VISIBLE_DEVICES": claim.gpu if claim else ""}
+    variables = dict(variables or {})
+    if gpus is not None:
+        variables["CUDA_VISIBLE_DEVICES"] = claim.gpu if claim else ""
     # Only the end of a process is sure to free a GPU's memory.
     slot = pool.take(order.threads, variables, None if fresh or claim else (inherited, variables))
     slot.begin(order, files)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Sequence
 from typing import Any
 
 from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
-from foldpar.generators import generators_kept, generators_to_myself
-from foldpar.transport.parcel import Cargo, Parcel, Unpacked
+from foldpar.generators import generators_kept
+from foldpar.isolation.turns import folds_turn
+from foldpar.transport.parcel import Cargo, Unpacked
 
 
 class SerialBackend(Backend):
@@ -22,16 +22,17 @@ class SerialBackend(Backend):
         return "in the caller"
 
     def prepare(self, cargo: Sequence[Cargo]) -> None:
-        _parcels(cargo)
+        pass
 
     def capacity(self) -> Capacity:
         return Capacity(slots=1)
 
     def submit(self, batch: Batch) -> None:
-        self._batch, self._steps = batch.id, batch.call(_parcels(batch.cargo))
+        at_hand = [Unpacked(each.content) for each in batch.cargo]
+        self._batch, self._steps = batch.id, batch.call(at_hand)
 
     def poll(self, timeout: float) -> list[Event]:
-        with generators_to_myself(), generators_kept():
+        with folds_turn(), generators_kept():
             content = next(self._steps, None)
         if content is None:
             return [Ended(self._batch, "done")]
@@ -40,24 +41,3 @@ class SerialBackend(Backend):
     def close(self) -> None:
         if self._steps is not None:
             self._steps.close()
-
-
-def _parcels(cargo: Sequence[Cargo]) -> list[Parcel | Unpacked]:
-    """The user's code is copied for each fold, as on a worker. All else is used as it is."""
-    packed = [_packed(each) for each in cargo]
-    if not any(each.fresh for each in cargo) and not any(p and p.label.user_code for p in packed):
-        packed = [None] * len(cargo)
-    return [
-        parcel if parcel and parcel.label.fresh else Unpacked(each.content)
-        for each, parcel in zip(cargo, packed, strict=True)
-    ]
-
-
-def _packed(cargo: Cargo) -> Parcel | None:
-    try:
-        return None if cargo.inert else cargo.parcel
-    except pickle.PicklingError:
-        if cargo.fresh:
-            raise
-        cargo.inert = True  # it need not travel, so it is not tried again
-        return None

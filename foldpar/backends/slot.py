@@ -6,9 +6,11 @@ import contextlib
 import multiprocessing
 import os
 import select
+import shutil
 import signal
 import socket
 import time
+import uuid
 from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
@@ -17,8 +19,19 @@ from joblib.externals.loky.backend import get_context
 
 from foldpar.backends import threads
 from foldpar.backends.parcel_file import ParcelFile
+from foldpar.backends.pieces import (
+    DONE_ON_GPU,
+    MORE,
+    PIECE_BYTES,
+    READY,
+    SAID,
+    STALE,
+    YIELDED,
+    Joiner,
+)
 from foldpar.backends.protocol import WORKER_NAME
-from foldpar.backends.slot_process import DONE_ON_GPU, READY, YIELDED, serve
+from foldpar.backends.slot_process import serve
+from foldpar.project.importer import FOLDER_VARIABLE
 
 # By default glibc returns freed arrays to the kernel, and a fit faults their pages in again.
 # Dask's nannies make that worse still for the processes below them.
@@ -38,7 +51,7 @@ class Order(NamedTuple):
 class Ending(NamedTuple):
     how: Literal["done", "crash", "timeout", "lost"]
     detail: str = ""
-    used_gpu: bool = False
+    used_gpu: bool | None = False  # None if no fit ran
 
 
 class Slot:
@@ -48,6 +61,10 @@ class Slot:
         self.connection, theirs = multiprocessing.Pipe()
         their_lifeline, self._lifeline = multiprocessing.Pipe(duplex=False)
         variables = threads.environment(n_threads) | _ALLOCATOR | environment
+        self._folder = None
+        if FOLDER_VARIABLE in variables:  # a part of it for this process alone
+            self._folder = os.path.join(variables[FOLDER_VARIABLE], uuid.uuid4().hex)
+            variables[FOLDER_VARIABLE] = self._folder
         self._process = get_context("loky").Process(
             name=WORKER_NAME,
             target=serve,
@@ -62,6 +79,8 @@ class Slot:
                 self._process.start()
             finally:
                 parent.daemon = was_daemon
+        # Or a forked copy of the caller would end it on exit. Its lifeline does that for us.
+        multiprocessing.process._children.discard(self._process)  # type: ignore[attr-defined]
         self.pid: int = self._process.pid
         self.ending: Ending | None = None
         self.start_seconds = 0.0  # the longest wait for a first fit, which is for imports
@@ -77,6 +96,7 @@ class Slot:
         self._order, self._files = order, files
         self._begun_at = time.monotonic()
         self._heard_at: float | None = None
+        self.joiner = Joiner()
         self.ending = None
         if self._is_ready:
             self._send()
@@ -112,27 +132,32 @@ class Slot:
             self.connection.send(None)
 
     def advance(self, timeout: float = 0) -> list[bytes]:
-        """Read what the batch has yielded, and enforce its time limit."""
-        yielded: list[bytes] = []
-        while self.ending is None and len(yielded) < _MESSAGES_AT_ONCE:
-            if not self._poller.poll(0 if yielded else timeout * 1000):
+        """Read the pieces that the batch has sent, and enforce its time limit."""
+        pieces, room, heard_before = list[bytes](), 4 * PIECE_BYTES, self._heard_at
+        while self.ending is None and len(pieces) < _MESSAGES_AT_ONCE and room > 0:
+            if not self._poller.poll(0 if pieces else timeout * 1000):
                 break
             with self._talking():
-                yielded += self._read()
-        if self.ending is None and not yielded:
+                pieces += (read := self._read())
+                room -= sum(map(len, read))
+        if self.ending is None and self._heard_at == heard_before:  # printing is no progress
             self._check_on_process()
-        return yielded
+        return pieces
 
     def _read(self) -> list[bytes]:
         message, now = self.connection.recv_bytes(), time.monotonic()
-        if message[:1] == YIELDED:
+        if message[:1] in (YIELDED, MORE):
             if self._heard_at is None:
                 self.start_seconds = max(self.start_seconds, now - self._begun_at)
             self._heard_at = now
-            return [message[1:]]
+        if message[:1] in (YIELDED, MORE, SAID):
+            return [message]
         if message == READY:
             self._is_ready = True
             self._send()
+        elif message == STALE:
+            self.kill()
+            self.ending = Ending("done", used_gpu=None)  # with nothing done, so it comes again
         else:
             self.ending = Ending("done", used_gpu=message == DONE_ON_GPU)
         return []
@@ -160,7 +185,7 @@ class Slot:
             self.ending = Ending("crash", detail)
 
     def is_alive(self) -> bool:
-        return bool(self._process.is_alive())
+        return not self.connection.closed and bool(self._process.is_alive())
 
     def private_memory(self) -> int:
         try:
@@ -179,6 +204,8 @@ class Slot:
             os.killpg(self.pid, signal.SIGKILL)
         self._process.join(1)
         self.disown()
+        if self._folder:
+            shutil.rmtree(self._folder, ignore_errors=True)
 
     def disown(self) -> None:
         """Let go of the process, as a forked copy of its parent must."""
@@ -195,5 +222,5 @@ def wind_down(slots: Sequence[Slot]) -> None:
     for slot in busy:
         while slot.ending is None:
             left = deadline - time.monotonic()
-            if not slot.advance(max(left, 0)) and left <= 0:
+            if (not slot.advance(max(left, 0)) and left <= 0) or left < -_GRACE_SECONDS:
                 break

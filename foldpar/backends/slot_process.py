@@ -5,26 +5,29 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import fcntl
+import functools
 import multiprocessing
 import os
 import pickle
 import signal
 import socket
-import sys
 import threading
 from multiprocessing.connection import Connection
+from typing import Any
 
 from foldpar.backends import devices, threads
 from foldpar.backends.parcel_file import MappedParcel
-
-READY, YIELDED, DONE, DONE_ON_GPU = b"r", b"y", b"d", b"g"
+from foldpar.backends.pieces import DONE, DONE_ON_GPU, READY, SAID, STALE, YIELDED, pieces_of
+from foldpar.errors import StaleWorker
+from foldpar.isolation import output
+from foldpar.project.importer import FOLDER_VARIABLE
 
 
 def serve(connection: Connection, lifeline: Connection) -> None:
     """Run orders until the parent goes away."""
     os.setsid()  # Ctrl-C is for the parent, which can then end all that a fit has started
     multiprocessing.current_process().daemon = False  # a data loader may start processes
-    faulthandler.enable()
+    faulthandler.enable(os.dup(2))
     with contextlib.suppress(AttributeError, OSError):
         # Or waking this worker takes the core from a caller that has others still to wake.
         os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
@@ -33,6 +36,15 @@ def serve(connection: Connection, lifeline: Connection) -> None:
     _die_with_parent(lifeline)
     channel = socket.socket(fileno=os.dup(connection.fileno()))
     held: dict[str, MappedParcel] = {}
+    sending = threading.RLock()
+
+    def send(kind: bytes, content: Any = None) -> None:
+        with sending:
+            for piece in [kind] if content is None else pieces_of(kind, content):
+                connection.send_bytes(piece)
+
+    on_cluster = FOLDER_VARIABLE in os.environ
+    output.current = output.Output(functools.partial(send, SAID), take_descriptors=on_cluster)
     with contextlib.suppress(EOFError, ConnectionError), threads.nested_calls_limited():
         connection.send_bytes(READY)
         while True:
@@ -44,12 +56,16 @@ def serve(connection: Connection, lifeline: Connection) -> None:
                 if token not in held:
                     held[token] = MappedParcel(socket.recv_fds(channel, 1, 1)[1][0], sizes)
             threads.limit(n_threads)
-            for content in pickle.loads(call)([held[token] for token, _ in layout]):
-                sys.stdout.flush()
-                connection.send_bytes(YIELDED + pickle.dumps(content, protocol=5))
-                if connection.poll():
-                    break
-            connection.send_bytes(DONE_ON_GPU if devices.may_have_used_gpu() else DONE)
+            try:
+                with contextlib.closing(pickle.loads(call)([held[t] for t, _ in layout])) as steps:
+                    for content in steps:
+                        send(YIELDED, content)
+                        if connection.poll():
+                            break
+            except StaleWorker:
+                send(STALE)
+            else:
+                send(DONE_ON_GPU if devices.may_have_used_gpu() else DONE)
 
 
 def _die_with_parent(lifeline: Connection) -> None:

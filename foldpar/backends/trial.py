@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import signal
-import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,6 @@ from foldpar.backends.threads import single_threaded
 from foldpar.transport.parcel import Cargo
 
 _TINY_BYTES = 2**20
-_TRUSTED = {"foldpar", "numpy", "pandas", "polars", "pyarrow", "scipy", "sklearn"}
 _TRIAL_SECONDS = 0.3
 _START_SECONDS = 1.0  # about what starting workers costs
 _MOST_SECONDS = 2.0  # for a call that is nearly done
@@ -93,12 +91,8 @@ class TrialBackend(Backend):
 
 def _is_tiny(cargo: Sequence[Cargo]) -> bool:
     parcels = [each.parcel for each in cargo]
-    libraries = {name for parcel in parcels for name in parcel.label.libraries}
-    return (
-        sum(parcel.nbytes for parcel in parcels) <= _TINY_BYTES
-        and not any(parcel.label.fresh for parcel in parcels)
-        and libraries <= _TRUSTED | sys.stdlib_module_names
-    )
+    is_tame = all(parcel.label.is_tame for parcel in parcels)
+    return is_tame and sum(parcel.nbytes for parcel in parcels) <= _TINY_BYTES
 
 
 @contextlib.contextmanager

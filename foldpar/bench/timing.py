@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldpar.transport.pickling import CodePickler
+from foldpar.transport.pickling import Pickler
 
 # Entering it does the untimed set-up. What it gives is the job, which returns its scores.
 Side = Callable[[], AbstractContextManager[Callable[[], Any]]]
@@ -40,7 +40,7 @@ def measure(side: Side, environment: dict[str, str] | None = None) -> Timing:
         path = Path(folder, "side.pickle")
         with path.open("wb") as file:
             pickle.dump(sys.path, file)
-            CodePickler(file).dump(side)
+            Pickler(file).dump(side)
         command = [sys.executable, "-m", __name__, str(path)]
         child = subprocess.run(
             command, env=os.environ | (environment or {}), capture_output=True, text=True

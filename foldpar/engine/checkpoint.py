@@ -6,7 +6,6 @@ import contextlib
 import hashlib
 import json
 import operator
-import pickle
 import sys
 import time
 import warnings
@@ -25,6 +24,7 @@ from foldpar.generators import generators_mark
 from foldpar.records import Failure, FoldRecord, FoldWarning
 from foldpar.transport.fingerprint import fingerprint
 from foldpar.transport.pickling import dump_result
+from foldpar.transport.stored import load_stored
 
 _STORED_FIELDS = ("test", "train", "fit_time", "score_time", "started", "elapsed", "worker")
 _stored_failure = operator.attrgetter("message", "traceback", "stage", "spared")
@@ -88,7 +88,7 @@ class Checkpoint:
                 if fold in wanted:
                     record = decode(text, candidate, wanted[fold])
                     with contextlib.suppress(AttributeError, ImportError):  # its class is gone
-                        record.extras = extras and pickle.loads(self._file.whole(extras))
+                        record.extras = extras and load_stored(self._file.whole(extras))
                         records.append(record)
         self._file.start_writing()
         return [record for record in records if not (job.raises and record.failure)]
@@ -97,7 +97,11 @@ class Checkpoint:
         failure = record.failure
         if failure and (failure.kind != "error" or isinstance(failure.exception, _PASSING_ERRORS)):
             return
-        extras = record.extras and self._file.fitting(dump_result(record.extras))
+        try:
+            pickled = record.extras and dump_result(record.extras)
+        except Exception:
+            return  # it was made in the caller, and will be again
+        extras = pickled and self._file.fitting(pickled)
         keys = self._keys[job]
         candidate, fold = keys.candidates[record.candidate], keys.folds[record.index]
         self._file.write("results", keys.context, candidate, fold, _encode(record), extras)

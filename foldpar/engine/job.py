@@ -50,8 +50,8 @@ class Job:
         recipe = self.recipe
         on_gpu = recipe.asks_for_gpu(self.candidates)
         return [
-            Cargo(recipe, "", fresh=recipe.holds_state, asks_for_gpu=on_gpu),
-            Cargo(self.candidates, "parameters", inert=self.candidates == [{}]),
+            Cargo(recipe, "", code=getattr(recipe, "function", None), asks_for_gpu=on_gpu),
+            Cargo(self.candidates, "parameters"),
             self.data.X,
             self.data.labels,
         ]

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import time
 from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
 from foldpar.engine.checkpoint import Checkpoint
 from foldpar.engine.job import Job, Plan, Records, Wave
 from foldpar.engine.progress import Progress
 from foldpar.engine.scheduler import Dispatch, Scheduler
+from foldpar.errors import CannotTravel
+from foldpar.isolation.logs import Logged
+from foldpar.isolation.output import Printed
+from foldpar.isolation.turns import my_turn
 from foldpar.records import Failure, FoldRecord, FoldWarning, RunSummary
 from foldpar.tasks.ambient import Ambient, warn_again
 from foldpar.tasks.assignment import Assignment, Sealed, Task
+from foldpar.transport.parcel import Cargo
+from foldpar.user_code.packing import CodeCargo, UserCode
 
+_log = logging.getLogger("foldpar")
 _POLL_SECONDS = 0.05
 _SPANNING_SECONDS = 1e-5
 
@@ -36,6 +44,11 @@ class _Waiting:
     records: Records = field(default_factory=dict)
 
 
+class _Sent(NamedTuple):
+    job: Job
+    code_extent: int
+
+
 @dataclass
 class Engine:
     backend: Backend
@@ -45,14 +58,19 @@ class Engine:
     retries: int
     time_limit: float | None
     on_fold: Callable[[FoldRecord], Any] | None
+    caller: Backend | None  # for what cannot travel; None if the data is not here
+    may_move: bool  # whether folds may run there too, and not just a refit
 
     def run(self, plans: Sequence[Plan[Any]]) -> list[Any]:
         """Run the plans side by side in one pool, and return what each returns."""
         self._scheduler = Scheduler(self.retries)
-        self._ambient = Ambient.here()
+        with my_turn():
+            self._ambient = Ambient.here(for_cluster=self.backend.is_cluster)
+        self._code = UserCode(for_cluster=self.backend.is_cluster)
+        self._is_moving = self._has_company = False
         self._waiting: dict[Job, _Waiting] = {}
         self._events: deque[Event] = deque()
-        self._batches: dict[int, Job] = {}
+        self._batches: dict[int, _Sent] = {}
         self._issued: dict[Job, int] = {}
         self._warned: set[FoldWarning] = set()
         self._results: list[Any] = [None] * len(plans)
@@ -79,7 +97,9 @@ class Engine:
                     self._receive(event)
 
     def _turn(self) -> None:
-        capacity = self.backend.capacity()
+        if self._is_moving and self.caller and not self._batches:
+            self.backend, self._is_moving = self.caller, False
+        capacity = Capacity(0) if self._is_moving else self.backend.capacity()
         if self.time_limit:  # sharing a core would eat into the limit
             capacity = capacity._replace(overflow=0)
         for dispatch in self._scheduler.dispatch(capacity, time.monotonic()):
@@ -108,7 +128,7 @@ class Engine:
         candidates = range(len(job.candidates)) if wave.candidates is None else wave.candidates
         splits = list(job.splits) if wave.splits is None else wave.splits
         if job not in self._issued:
-            self.backend.prepare(job.cargo)
+            self._prepare(job)
             if job.spans_folds and not self.time_limit:  # so that its splits go out together
                 self._scheduler.costs.learn(job.family or job, None, _SPANNING_SECONDS)
         self._issued[job] = self._issued.get(job, 0) + len(candidates) * len(splits)
@@ -120,6 +140,36 @@ class Engine:
         self._queue(job, set(candidates), splits, {(each.candidate, each.index) for each in stored})
         for record in stored:
             self._deliver(job, record)
+
+    def _cargo_of(self, job: Job) -> list[Cargo]:
+        return [*job.cargo, CodeCargo(self._code, job.cargo)]
+
+    def _prepare(self, job: Job) -> None:
+        try:
+            if not self._is_moving:
+                with my_turn():
+                    self.backend.prepare(self._cargo_of(job))
+        except CannotTravel as error:
+            self._move_to_caller(job, error)
+
+    def _move_to_caller(self, job: Job, error: CannotTravel) -> None:
+        """For the rest of the call, once the batches that are out have ended."""
+        if self.caller in (None, self.backend) or not (self.may_move or job.role == "refit"):
+            raise error
+        if not self._is_moving:
+            what = "The refit runs" if job.role == "refit" else "The folds run one at a time"
+            self.progress.say(f"{what} in the caller. {error}")
+        self._is_moving = True
+
+    def _make_way(self, sent: _Sent, error: CannotTravel) -> None:
+        """A fit has met something that did not travel. It is left undone, and so comes again."""
+        if error.needs and self._code.extent() == sent.code_extent:
+            self._code.send_too(error.needs)
+        if error.needs and self._code.extent() > sent.code_extent:
+            _log.info("A fit starts again. %s", error)
+            self._prepare(sent.job)
+        else:
+            self._move_to_caller(sent.job, error)
 
     def _queue(
         self, job: Job, wanted: set[int], splits: Sequence[int], stored: set[tuple[int, int]]
@@ -137,7 +187,9 @@ class Engine:
                     self._scheduler.add(job, job.family or job, kept, its_splits)
 
     def _submit(self, dispatch: Dispatch, capacity: Capacity) -> None:
-        job = self._batches[dispatch.id] = dispatch.job
+        job = dispatch.job
+        self._batches[dispatch.id] = _Sent(job, self._code.extent())
+        self._has_company = len(self._batches) > 1 or (self._has_company and job.role != "refit")
         tasks = [
             Task(candidates, [(index, job.splits[index]) for index in splits])
             for candidates, splits in dispatch.tasks
@@ -153,19 +205,27 @@ class Engine:
             spans_folds=job.spans_folds and not limit,
             patience=capacity.patience,
         )
-        self.backend.submit(
-            Batch(dispatch.id, call, job.cargo, dispatch.threads, limit, dispatch.seconds_left)
-        )
+        cargo, threads = self._cargo_of(job), dispatch.threads
+        self.backend.submit(Batch(dispatch.id, call, cargo, threads, limit, dispatch.seconds_left))
 
     def _receive(self, message: Message) -> None:
-        self._scheduler.hear(message.batch, time.monotonic())
-        for record in message.content:
-            if self._scheduler.finish(
-                message.batch, record.candidate, record.index, record.elapsed
-            ):
+        if isinstance(message.content, Printed):
+            message.content.show(with_source=self._has_company)
+        elif isinstance(message.content, Logged):
+            message.content.handle()
+        else:
+            self._scheduler.hear(message.batch, time.monotonic())
+            for record in message.content:
                 record.worker = message.worker
-                _unseal(record)
-                self._deliver(self._batches[message.batch], record)
+                self._take(message.batch, record)
+
+    def _take(self, batch: int, record: FoldRecord) -> None:
+        _unseal(record, self._code.originals)
+        failure, sent = record.failure, self._batches[batch]
+        if failure and failure.stage == "setup" and isinstance(failure.exception, CannotTravel):
+            self._make_way(sent, _exception_of(failure))  # type: ignore[arg-type]
+        elif self._scheduler.finish(batch, record.candidate, record.index, record.elapsed):
+            self._deliver(sent.job, record)
 
     def _end(self, event: Ended) -> None:
         del self._batches[event.batch]
@@ -211,12 +271,16 @@ class Engine:
                 warn_again(warning)
 
 
-def _unseal(record: FoldRecord) -> None:
+def _unseal(record: FoldRecord, originals: dict[int, Any]) -> None:
     if isinstance(record.extras, Sealed):
-        record.extras = record.extras.open()
+        try:
+            record.extras = record.extras.open(originals)
+        except Exception as error:
+            unreadable = CannotTravel(f"A result cannot be unpickled in the caller: {error!r}.")
+            record.failure = Failure.of(unreadable, record.index, "setup")
     if record.failure and isinstance(record.failure.exception, Sealed):
         try:
-            record.failure.exception = record.failure.exception.open()
+            record.failure.exception = record.failure.exception.open(originals)
         except Exception:
             record.failure.exception = None  # its text and traceback came separately
 

@@ -41,6 +41,7 @@ class _Running:
     pending: set[tuple[int, int]] = field(default_factory=set)
     begun_at: float | None = None
     heard_at: float | None = None
+    is_cut_short: bool = False
 
     def left_of(self, line: _Line, split: int) -> Parts:
         kept = (
@@ -137,8 +138,9 @@ class Scheduler:
     def _reclaim(self, running: _Running, capacity: Capacity, now: float) -> None:
         """An overdue batch will stop after its current task, so the rest need not wait for that."""
         is_overdue = running.begun_at is not None and now - running.begun_at > 2 * capacity.patience
-        if is_overdue and (current := running.current()):
+        if is_overdue and not running.is_cut_short and (current := running.current()):
             self._take_back_all_but(running, *current)
+            running.is_cut_short = True
 
     def _take_back_all_but(self, running: _Running, current: _Line, its_split: int) -> None:
         for line, splits in running.tasks:
@@ -166,7 +168,8 @@ class Scheduler:
             self._requeue(line, parts, [split])
         else:
             kind: Literal["crash", "timeout"] = "timeout" if event.how == "timeout" else "crash"
-            return [Verdict(line.job, first, split, kind, event.detail)]
+            times = f"lost {_MOST_LOSSES} times; at the last, " * (event.how == "lost")
+            return [Verdict(line.job, first, split, kind, times + event.detail)]
         return []
 
     def _requeue(self, origin: _Line, parts: Parts, splits: list[int]) -> None:

@@ -1,55 +1,86 @@
-"""The caller's warning filters and library settings, applied where a fold runs."""
+"""What a fold needs of the caller's process: warning filters, settings and variables."""
 
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
+import re
 import sys
+import uuid
 import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+import psutil
+
+from foldpar.isolation import logs
+from foldpar.isolation.settings import Values, read_settings
 from foldpar.records import FoldWarning
+
+_CALLER = uuid.uuid4().hex
+# These describe the caller's machine, and a worker has its own.
+_OF_THE_MACHINE = re.compile(
+    r".*_(NUM|MAX|MAXIMUM)_THREADS|TF_NUM_.*|LOKY_.*|MALLOC_.*|.*_VISIBLE_DEVICES|DASK_.*|KMP_.*"
+    r"|PYTHONHASHSEED|PYTEST_.*|JPY_.*|MPLBACKEND|COLUMNS|LINES|TERM|PWD|OLDPWD|_"
+)
 
 
 class Ambient(NamedTuple):
     """Warning classes go by name, so that a worker imports nothing for their sake."""
 
+    caller: str
+    call: str
     filters: list[tuple[str, Any, str, Any, int]]
-    sklearn_config: dict[str, Any]
-    config_is_default: bool
-    keras_backend: str | None
+    settings: Values
+    loggers: list[str]  # those that have handlers
+    has_loguru: bool
+    variables: dict[str, tuple[str | None, str | None]]  # as the script found them, and as they are
 
     @classmethod
-    def here(cls) -> Ambient:
-        import sklearn
-
-        from foldpar.sklearn_private import DEFAULT_CONFIG
-
+    def here(cls, *, for_cluster: bool) -> Ambient:
         filters = [
             (action if action in ("error", "ignore") else "always", text, _name(kind), module, line)
             for action, text, kinds, module, line in warnings.filters
             for kind in (kinds if isinstance(kinds, tuple) else [kinds])
         ]
-        config = sklearn.get_config()
+        variables = _changed_variables() if for_cluster else {}
         keras = sys.modules.get("keras")
-        backend = keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND")
-        return cls(filters, config, config == DEFAULT_CONFIG, backend)
+        if backend := keras.backend.backend() if keras else os.environ.get("KERAS_BACKEND"):
+            variables["KERAS_BACKEND"] = None, backend
+        loggers, call = logs.loggers_with_handlers(), uuid.uuid4().hex
+        has_loguru = "loguru" in sys.modules
+        return cls(_CALLER, call, filters, read_settings(), loggers, has_loguru, variables)
 
-    def choose_keras_backend(self) -> None:
-        """Before anything loads Keras: a cluster does not inherit the script's choice."""
-        if self.keras_backend and "keras" not in sys.modules:
-            os.environ["KERAS_BACKEND"] = self.keras_backend
-
-    def configure_sklearn(self) -> None:
-        if "sklearn" in sys.modules or not self.config_is_default:
-            import sklearn
-
-            sklearn.set_config(**self.sklearn_config)
+    def set_variables(self) -> None:
+        """In a worker. What the script added to a search path is added to the worker's own."""
+        for name, (found, value) in self.variables.items():
+            if value is None:
+                os.environ.pop(name, None)
+            elif found is not None:
+                os.environ[name] = value.replace(found, os.environ.get(name, ""), 1)
+            else:
+                os.environ[name] = value
 
     def resolve_filters(self) -> list[Any]:
         known = [(a, t, _loaded_class(name), m, n) for a, t, name, m, n in self.filters]
         return [each for each in known if each[2]] + [("always", None, Warning, None, 0)]
+
+
+def _changed_variables() -> dict[str, tuple[str | None, str | None]]:
+    """Those that were set since this process began. All others stay here, with their secrets."""
+    first, now = _first_environment(), dict(os.environ)
+    changed = (name for name in sorted({*first, *now}) if first.get(name) != now.get(name))
+    return {
+        name: (first.get(name) or None if name.endswith("PATH") else None, now.get(name))
+        for name in changed
+        if not _OF_THE_MACHINE.fullmatch(name)
+    }
+
+
+@functools.cache
+def _first_environment() -> dict[str, str]:
+    return dict(psutil.Process().environ())
 
 
 @contextlib.contextmanager

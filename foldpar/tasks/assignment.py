@@ -4,24 +4,26 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import os
 import pickle
+import sys
 import time
 from collections.abc import Generator, Iterator, Sequence
 from dataclasses import dataclass
-from types import TracebackType
 from typing import Any, NamedTuple
 
-from foldpar.generators import fold_seed, seed_generators, seeding_late_imports
+from foldpar.errors import CannotTravel
+from foldpar.generators import fold_seed, seed_generators, seeded_on_import
+from foldpar.late_imports import around_imports
+from foldpar.project.importer import importer
 from foldpar.records import FIT_ERRORS, Failure, FoldRecord
 from foldpar.splits import Split
 from foldpar.tasks.ambient import Ambient, describe_warnings, recording_warnings
 from foldpar.tasks.data import FoldData, running_fold
-from foldpar.tasks.recipe import Params, Recipe
-from foldpar.transport.parcel import Parcel, Unpacked
-from foldpar.transport.pickling import dump_result, unpicklable_error
-from foldpar.transport.scope import Scope
+from foldpar.tasks.workplace import Workplace, workplace_of
+from foldpar.transport.pickling import counterparts, dump_result
+from foldpar.transport.unpicklable import unpicklable_error
 
-Parcels = Sequence[Parcel | Unpacked]  # the recipe, the candidates, X, the labels
 Steps = Iterator[list[FoldRecord]]
 
 
@@ -32,19 +34,14 @@ class Task(NamedTuple):
     splits: list[tuple[int, Split]]
 
 
-@dataclass
-class Sealed:
+class Sealed(NamedTuple):
     """A pickle, opened by the engine: one that fails to load must not break a connection."""
 
     data: bytes
-    traceback: TracebackType | None = None  # kept in the caller, for a debugger
 
-    def open(self) -> Any:
-        content = pickle.loads(self.data)
-        return content.with_traceback(self.traceback) if self.traceback else content
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Sealed, (self.data,)
+    def open(self, originals: dict[int, Any]) -> Any:
+        with counterparts(originals):
+            return pickle.loads(self.data)
 
 
 @dataclass
@@ -59,100 +56,103 @@ class Assignment:
     spans_folds: bool
     patience: float  # after this long, folds not yet begun are left to the scheduler
 
-    def __call__(self, parcels: Parcels) -> Steps:
-        self.ambient.choose_keras_backend()
+    def __call__(self, parcels: Sequence[Any]) -> Steps:
+        try:
+            self._place = workplace_of(parcels, self.ambient)
+        except CannotTravel as error:
+            (candidate, *_), ((index, _), *_) = self.tasks[0]
+            record = FoldRecord(candidate, index, failure=Failure.of(error, index, "setup"))
+            _seal(record, {})
+            yield [record]
+            return
+        # Only now are the libraries loaded that define the classes.
+        self._filters = self.ambient.resolve_filters()
+        with self._place.around_batch():
+            for records in self._run_tasks():
+                yield records
+                if records and records[0].failure and records[0].failure.stage == "setup":
+                    return
+
+    def _run_tasks(self) -> Steps:
         begun = None
         for task in self.tasks:
             splits = task.splits
-            if self.spans_folds and len(splits) > 1 and not _are_fresh(parcels):
-                splits = yield from self._run_across(parcels, task)
+            if self.spans_folds and len(splits) > 1 and not self._place.state:
+                splits = yield from self._run_across(task)
             for index, split in splits:
                 if begun is not None and time.perf_counter() - begun > self.patience:
                     return
-                steps = self._fold_steps(parcels, task.candidates, index, split)
-                for records in self._run(parcels, steps):
-                    if records or self.timed or begun is None:
-                        begun = begun or time.perf_counter()
-                        yield records
+                if self.timed or begun is None:
+                    begun = begun or time.perf_counter()
+                    yield []
+                yield from self._run_fold(task.candidates, index, split)
 
-    def _run_across(
-        self, parcels: Parcels, task: Task
-    ) -> Generator[list[FoldRecord], None, list[tuple[int, Split]]]:
+    def _run_across(self, task: Task) -> Generator[list[FoldRecord], None, list[tuple[int, Split]]]:
         """Yield what can be had for many folds at once, and return the splits that are left."""
-        done: set[int] = set()
-        for records in self._run(parcels, self._across_steps(parcels, task)):
-            done.update(record.index for record in records)
-            if records:  # no fit has begun, however long this takes
-                yield records
+
+        def steps() -> Steps:
+            folds = [self._fold(*pair) for pair in task.splits]
+            with contextlib.suppress(*FIT_ERRORS):  # plain fits will name the cause
+                yield self._place.recipe.run_across(folds, self._candidates(task.candidates))
+
+        records = self._step(steps(), "", 0)[0]
+        if records:  # no fit has begun, however long this takes
+            yield records
+        done = {record.index for record in records}
         return [pair for pair in task.splits if pair[0] not in done]
 
-    def _across_steps(self, parcels: Parcels, task: Task) -> Steps:
-        recipe, folds, candidates = self._open(parcels, task)
-        yield []
-        with contextlib.suppress(*FIT_ERRORS):  # plain fits will name the cause
-            yield recipe.run_across(folds, candidates)
+    def _run_fold(self, chosen: tuple[int, ...], index: int, split: Split) -> Steps:
+        def steps(chosen: tuple[int, ...]) -> Steps:
+            try:
+                running_fold.set(fold := self._fold(index, split))
+                for record in self._place.recipe.run(fold, self._candidates(chosen)):
+                    yield [record]
+            except FIT_ERRORS as error:
+                failure = Failure.of(error, index, "setup")
+                yield [FoldRecord(next(iter(left)), index, failure=failure)]
 
-    def _fold_steps(
-        self, parcels: Parcels, chosen: tuple[int, ...], index: int, split: Split
-    ) -> Steps:
-        try:
-            if _are_fresh(parcels):
-                seed_generators(fold_seed(self.run_seed, index))  # loading may build a model
-            recipe, (fold,), candidates = self._open(parcels, Task(chosen, [(index, split)]))
-            running_fold.set(fold)
-            yield []
-            for record in recipe.run(fold, candidates):
-                yield [record]
-        except FIT_ERRORS as error:
-            yield [FoldRecord(chosen[0], index, failure=Failure.of(error, index, "setup"))]
+        left, together = dict.fromkeys(chosen), steps(chosen)
+        context, source = contextvars.copy_context(), self._source(chosen, index)
+        while left:
+            records, trained = context.run(self._step, together, source, index, len(left) > 1)
+            del left[records[0].candidate]
+            yield records
+            if trained:  # a global model: the steps that were shared have no such model any more
+                for candidate in left:
+                    yield from self._run_fold((candidate,), index, split)
+                return
 
-    def _open(
-        self, parcels: Parcels, task: Task
-    ) -> tuple[Recipe, list[FoldData], dict[int, Params]]:
-        recipe, candidates, X, labels = (parcel.open() for parcel in parcels)
-        folds = [
-            FoldData(X, labels, split, index, self.run_seed, self.time_ordered)
-            for index, split in task.splits
-        ]
-        return recipe, folds, {each: candidates[each] for each in task.candidates}
+    def _fold(self, index: int, split: Split) -> FoldData:
+        X, labels = self._place.X, self._place.labels
+        return FoldData(X, labels, split, index, self.run_seed, self.time_ordered)
 
-    def _run(self, parcels: Parcels, steps: Steps) -> Steps:
-        """Take each step in the fold's own surroundings, and leave them before yielding."""
-        is_fresh = _are_fresh(parcels)
-        sources = {name: text for each in parcels for name, text in each.label.sources.items()}
-        scope = Scope(sources) if is_fresh else None
-        must_seal = is_fresh or isinstance(parcels[0], Parcel)
-        filters: list[Any] | None = None
+    def _candidates(self, chosen: tuple[int, ...]) -> dict[int, Any]:
+        return {each: self._place.candidates[each] for each in chosen}
 
-        def step() -> list[FoldRecord] | None:
-            nonlocal filters
-            with scope or contextlib.nullcontext(), seeding_late_imports():
-                if filters is None:
-                    records: list[FoldRecord] | None = next(steps)
-                    # Only now are the libraries loaded that define the settings and the classes.
-                    self.ambient.configure_sklearn()
-                    filters = self.ambient.resolve_filters()
-                else:
-                    started, clock = time.time(), time.perf_counter()
-                    with recording_warnings(filters) as caught:
-                        records = next(steps, None)
-                    if records:
-                        _stamp(records, started, time.perf_counter() - clock, caught)
-                for record in records if records and must_seal else ():
-                    _seal(record)
-            return records
+    def _source(self, chosen: tuple[int, ...], index: int) -> str:
+        is_one_of_many = len(chosen) == 1 and len(self._place.candidates) > 1
+        return f"candidate {chosen[0]}, " * is_one_of_many + f"fold {index}"
 
-        context = contextvars.copy_context()
-        try:
-            while (records := context.run(step)) is not None:
-                yield records
-        finally:
-            if scope:
-                scope.close()
-
-
-def _are_fresh(parcels: Parcels) -> bool:
-    return any(parcel.label.fresh for parcel in parcels)
+    def _step(
+        self, steps: Steps, source: str, index: int, watch_models: bool = False
+    ) -> tuple[list[FoldRecord], bool]:
+        """The next records, made in the fold's own surroundings; and whether a model changed."""
+        place, state, process = self._place, self._place.state, os.getpid()
+        CannotTravel.latest = None
+        with place.around_fit(source), around_imports(seeded_on_import):
+            if state:
+                seed_generators(fold_seed(self.run_seed, index))  # a copy may build a model
+            with state.fresh() if state else contextlib.nullcontext():
+                models = state.models_digest() if state and watch_models else None
+                started, clock = time.time(), time.perf_counter()
+                with recording_warnings(self._filters) as caught:
+                    records = next(steps, [])
+                if os.getpid() != process:
+                    _end_forked_child(records)
+                if records:
+                    _stamp(records, started, time.perf_counter() - clock, caught)
+                    _finish(records, place)
+                return records, bool(state and watch_models and models != state.models_digest())
 
 
 def _stamp(records: list[FoldRecord], started: float, seconds: float, caught: Any) -> None:
@@ -163,16 +163,37 @@ def _stamp(records: list[FoldRecord], started: float, seconds: float, caught: An
         records[0].warnings = describe_warnings(caught)
 
 
-def _seal(record: FoldRecord) -> None:
+def _end_forked_child(records: list[FoldRecord]) -> None:
+    """A fit forked, and its child has left the fit: it must not answer in its parent's place."""
+    failure = records[0].failure if records else None
+    code = getattr(failure.exception, "code", 1) if failure else 0
+    if failure and not isinstance(failure.exception, SystemExit):
+        print(failure.traceback, file=sys.stderr)
+    for stream in (sys.stdout, sys.stderr):
+        with contextlib.suppress(Exception):
+            stream.flush()
+    os._exit(code if isinstance(code, int) else int(code is not None))
+
+
+def _finish(records: list[FoldRecord], place: Workplace) -> None:
+    if CannotTravel.latest is not None:
+        records[0].failure = Failure.of(CannotTravel.latest, records[0].index, "setup")
+    for record in records if place.seals_results else ():
+        _seal(record, place.originals, is_optional=type(place) is Workplace)
+
+
+def _seal(record: FoldRecord, originals: dict[int, Any], *, is_optional: bool = False) -> None:
     if record.extras is not None:
         try:
-            record.extras = Sealed(dump_result(record.extras))
+            record.extras = Sealed(dump_result(record.extras, originals))
         except Exception as error:
-            named = unpicklable_error(record.extras, "result", error)
-            record.extras, record.failure = None, Failure.of(named, record.index, "setup")
-    if record.failure is not None:
+            if not is_optional:
+                named = unpicklable_error({"result": record.extras}, error)
+                record.extras, record.failure = None, Failure.of(named, record.index, "setup")
+    if record.failure is not None and not is_optional:
         raised = record.failure.exception
+        record.failure.traceback = importer.with_the_callers_paths(record.failure.traceback)
         try:
-            record.failure.exception = Sealed(dump_result(raised), raised.__traceback__)
+            record.failure.exception = Sealed(dump_result(raised, originals))
         except Exception:
             record.failure.exception = None

@@ -6,6 +6,8 @@ import copy
 import datetime
 import numbers
 import pickle
+import sys
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +17,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from foldpar.generators import fold_seed
+from foldpar.isolation.copying import private_copy
 from foldpar.splits import Split, expand
 
 _IMMUTABLE = (str, bytes, numbers.Number, np.generic, PurePath, datetime.date, type(None))
@@ -28,9 +31,17 @@ class Table:
         self.values = values
         self.inert = _is_inert(values)
 
+    @property
+    def dataset(self) -> Any:
+        """The values, if they make their rows on demand."""
+        return self.values if _subsetter(self.values) else None
+
     def take(self, rows: np.ndarray) -> Any:
         if self.values is None:
             return None
+        if not self.inert and (subset := _subsetter(self.values)):
+            # Its attributes, such as a transform, are the fold's own. What they hold is shared.
+            return subset(copy.copy(self.values), rows.tolist())
         if type(self.values) is np.ndarray:
             taken = self.values[rows, ...]
         else:
@@ -42,11 +53,19 @@ class Table:
 
     def copy(self) -> Any:
         if not self.inert:
-            return _deep_copy(self.values)
+            return _deep_copy(self.values) if self.dataset is None else copy.copy(self.values)
         return list(self.values) if type(self.values) is list else copy.deepcopy(self.values)
 
     def __fingerprint__(self) -> Any:
         return self.values
+
+
+def _subsetter(values: Any) -> Callable[[Any, list[int]], Any] | None:
+    torch, hugging_face = sys.modules.get("torch.utils.data"), sys.modules.get("datasets")
+    if torch and isinstance(values, torch.Dataset):
+        return torch.Subset
+    is_theirs = type(values).__module__.startswith("datasets.") and hasattr(values, "select")
+    return type(values).select if hugging_face and is_theirs else None
 
 
 def _is_inert(values: Any) -> bool:
@@ -61,7 +80,7 @@ def _is_inert(values: Any) -> bool:
             return values.dtype != object or _is_inert(values.tolist())
         loose = np.flatnonzero([dtype == object for dtype in values.dtypes])  # noqa: E721
         return all(_is_inert(values.iloc[:, position]) for position in loose)
-    return values is None or library in _TABLE_LIBRARIES
+    return values is None or (library in _TABLE_LIBRARIES and not _subsetter(values))
 
 
 def _deep_copy(values: Any) -> Any:
@@ -69,7 +88,7 @@ def _deep_copy(values: Any) -> Any:
         # Far quicker than deepcopy, and it reaches the objects in a pandas column.
         return pickle.loads(pickle.dumps(values, protocol=4))
     except Exception:
-        return copy.deepcopy(values)
+        return private_copy(values)
 
 
 class Labels(NamedTuple):
@@ -91,7 +110,7 @@ class Metadata:
 
     def take(self, rows: np.ndarray) -> dict[str, Any]:
         sliced = {name: table.take(rows) for name, table in self._per_row.items()}
-        return sliced | copy.deepcopy(self._whole) if self._whole else sliced
+        return sliced | private_copy(self._whole) if self._whole else sliced
 
     def __fingerprint__(self) -> Any:
         return self._per_row, self._whole

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from foldpar.generators import seed_generators
+from foldpar.isolation.copying import private_copy
 from foldpar.records import FIT_ERRORS, Failure, FoldRecord, Scores
 from foldpar.tasks.data import FoldData
 from foldpar.tasks.recipe import Params, Recipe
@@ -102,7 +102,7 @@ class FunctionRecipe(Recipe):
 
     def run(self, fold: FoldData, candidates: dict[int, Params]) -> Iterator[FoldRecord]:
         for candidate, params in candidates.items():
-            given = Fold(fold, copy.deepcopy(params))
+            given = Fold(fold, private_copy(params))
             record = FoldRecord(candidate, fold.index)
             seed_generators(fold.seed)
             started = time.perf_counter()

@@ -15,7 +15,7 @@ Params = dict[str, Any]
 class Recipe:
     """Fits and scores candidates. A failure is returned as a record; an exception ends the run."""
 
-    holds_state = False  # then each fold needs a copy, whoever wrote the code
+    holds_state = False  # then all that a fold changes is undone, and not just its models
 
     def run(self, fold: FoldData, candidates: dict[int, Params]) -> Iterator[FoldRecord]:
         """Yield one record for each candidate, in any order."""

@@ -12,7 +12,7 @@ from foldpar.transport.parcel import Cargo
 
 
 def pack(X: Any) -> list[np.ndarray]:
-    frames = Cargo(Table(*indexable(X)), "X").parcel.frames
+    frames = Cargo(Table(*indexable(X)), "X", stands_alone=True).parcel.frames
     return [np.frombuffer(frame, np.uint8) for frame in frames]
 
 

@@ -20,8 +20,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from foldpar.project.bytecode import imports_in, nested_code
+from foldpar.project.ownership import is_user_module
+from foldpar.project.sources import sources_of
 from foldpar.transport import keras_models
-from foldpar.transport.user_code import imports_in, is_user_module, nested_code, sources_of
 
 _SCALARS = {type(None), bool, int, float, complex, str, range, type(...)}
 _CLASS_PLUMBING = {
@@ -177,7 +179,7 @@ def _used_settings(imported: frozenset[str], names: list[str]) -> list[Any]:
     for source in sources.values():
         _, *functions = nested_code(compile(source.text, source.path, "exec"))
         named.update(name for each in functions for name in each.co_names)
-    settings = (sources[module].settings.items() for module in sorted(sources))
+    settings = (vars(sys.modules[m]).items() for m in sorted(sources) if m in sys.modules)
     return [item for items in settings for item in items if item[0] in named]
 
 

@@ -5,8 +5,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from foldpar.transport.scope import active_scope
-from foldpar.transport.user_code import is_user_module
+from foldpar.project.ownership import is_user_module, loaded_user_modules
 
 
 def is_model(obj: Any) -> bool:
@@ -18,12 +17,10 @@ def describe(model: Any) -> tuple[Any, dict[str, Any]]:
     """A model's configuration, and the user's classes and functions that it names."""
     config = sys.modules["keras"].saving.serialize_keras_object(model)
     words = set(re.findall(r"\w+", repr(config)))
-    scope = active_scope.get()
-    found = [*scope.copies.values()] if scope else []
-    for name, module in list(sys.modules.items()):
-        if module is not None and is_user_module(name):
-            found += [value for key, value in vars(module).items() if key in words]
-    found += [type(layer) for layer in model._flatten_layers()]
+    modules = [*loaded_user_modules().values(), sys.modules["__main__"]]
+    found = [value for each in modules for key, value in vars(each).items() if key in words]
+    for layer in model._flatten_layers():
+        found += [type(layer), *vars(layer).values()]  # with a model's loss, and an activation
     return config, {
         each.__name__: each
         for each in found

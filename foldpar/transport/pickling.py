@@ -1,209 +1,187 @@
-"""Send the user's code by value, and bring results back by name.
-
-A plain cloudpickle round trip would overwrite the caller's live classes and let a class keep
-state from fold to fold. Here each class and function gets a token: a fold rebuilds private copies,
-and a result that mentions a copy is pickled as the token of the original.
-"""
+"""A pickler that names what can be imported, and sends other definitions by value."""
 
 from __future__ import annotations
 
-import builtins
 import contextlib
+import enum
 import functools
 import io
+import marshal
+import mmap
 import pickle
 import sys
-import uuid
 import weakref
-from collections.abc import Callable
-from operator import attrgetter
-from types import FunctionType, ModuleType
+from collections.abc import Iterator
+from contextvars import ContextVar
+from pathlib import PurePath
+from types import CellType, CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
-from cloudpickle.cloudpickle import _dynamic_class_reduce
+import numpy as np
 
-from foldpar.transport import keras_models
-from foldpar.transport.scope import active_scope
-from foldpar.transport.user_code import imports_in, is_user_module
+from foldpar.project.ownership import is_user_module
+from foldpar.project.sources import source_of
+from foldpar.transport import definitions, keras_models
+from foldpar.transport.definitions import Reduced, find, variables_of
+from foldpar.transport.kinds import ATOMS, home_of_sentinel, is_sentinel, process_wide
 
-_PROCESS = uuid.uuid4().hex
-_originals: weakref.WeakValueDictionary[str, Any] = weakref.WeakValueDictionary()
-_CachedFunction = type(functools.cache(len))
-_MODULE_PLUMBING = {"__builtins__", "__loader__", "__spec__", "__warningregistry__"}
+_LARGEST_COPIED_MAP = 2**26
+
+# By token, which is the id of the caller's object: that object, or in a worker its counterpart.
+_by_token: ContextVar[dict[int, Any]] = ContextVar("by_token")
 
 
-class CodePickler(cloudpickle.Pickler):
-    """Pickles the user's code by value, and notes what else a worker will need.
+class Call:
+    """Unpickles as what the call returns."""
 
-    With `by_name`, importable modules of the user's are only named, in `imports`.
-    """
+    def __init__(self, function: Any, *arguments: Any) -> None:
+        self._reduced = function, arguments
 
-    def __init__(self, file: IO[bytes], *, by_name: bool = False, **options: Any) -> None:
+    def __reduce__(self) -> Reduced:
+        return self._reduced
+
+
+class Pickler(cloudpickle.Pickler):
+    """Its pickles stand alone: a function of a script takes copies of its globals along."""
+
+    def __init__(self, file: IO[bytes], **options: Any) -> None:
         super().__init__(file, protocol=5, **options)
-        self._by_name = by_name
-        self.holds_copies = False
-        self.holds_user_code = False
-        self.imports: set[str] = set()
         self.libraries: set[str] = set()
+        self.modules: set[str] = set()  # the user's
+        self.known: dict[int, Reduced] = {key: (find, to) for key, to in process_wide().items()}
+        self._built: set[type] = set()
+        self._namespaces: dict[int, Any] = {}
 
     def reducer_override(self, obj: Any) -> Any:
-        kind = type(obj)
-        if kind is FunctionType or issubclass(kind, type):
-            return self._reduce_definition(obj)
-        if kind is ModuleType and self._travels_by_value(obj.__name__):
-            members = {k: v for k, v in vars(obj).items() if k not in _MODULE_PLUMBING}
-            return _shell, (obj.__name__,), members, None, None, _fill
-        if kind is _CachedFunction and self._travels_by_value(obj.__module__):
-            return _cached, (obj.__wrapped__, obj.cache_parameters())
+        if id(obj) in self.known:
+            return self.known[id(obj)]
+        if type(obj) is np.ndarray:
+            return NotImplemented
+        if not definitions.is_definition(obj):
+            return self.reduce_own(obj) if is_sentinel(obj) else self.reduce_instance(obj)
+        if not definitions.is_librarys(obj):
+            return self.reduce_own(obj)
+        is_module = isinstance(obj, ModuleType)
+        name = obj.__name__ if is_module else obj.__module__
+        self.libraries.add(str(name).partition(".")[0])
+        if is_module and sys.modules.get(name) is obj:
+            return find, (name,)
+        return super().reducer_override(obj)
+
+    def reduce_own(self, obj: Any) -> Any:
+        """A sentinel, or a definition that no library offers."""
+        address = importable_address(obj)
+        if address is None:
+            return self.reduce_by_value(obj)
+        if is_user_module(address[0]):
+            self.modules.add(address[0])
+        return find, address
+
+    def reduce_by_value(self, obj: Any) -> Any:
+        if type(obj) is FunctionType:
+            return definitions.reduce_function(obj, *self.globals_of(obj))
+        if isinstance(obj, type):
+            self._built.add(obj)
+            return definitions.reduce_class(obj)
+        if isinstance(obj, ModuleType):
+            state = variables_of(vars(obj))
+            return ModuleType, (obj.__name__,), state, None, None, definitions.fill_instance
+        if type(obj) is definitions.CachedFunction:
+            return definitions.new_cached, (obj.__wrapped__, obj.cache_parameters())
+        if is_sentinel(obj):  # its own way may be a name, which a script's has not
+            return definitions.new_instance, (type(obj), object, ())
+        return NotImplemented
+
+    def globals_of(self, function: FunctionType) -> tuple[Any, dict[str, Any]]:
+        """What stands for a function's namespace, and the variables to set in it."""
+        members = function.__globals__
+        home = module_of(members)
+        if home and (not is_user_module(home) or source_of(home)):
+            return Call(vars, sys.modules[home]), {}
+        identity = {k: members[k] for k in ("__name__", "__package__", "__file__") if k in members}
+        return self._namespaces.setdefault(id(members), identity), definitions.used_globals(
+            function
+        )
+
+    def reduce_instance(self, obj: Any) -> Any:
+        kind: Any = type(obj)
+        if kind is CodeType:
+            return marshal.loads, (marshal.dumps(obj, 2),)  # later versions vary from run to run
+        if kind is CellType:
+            return CellType, ()  # its function fills it
+        if kind is functools.cached_property:  # it holds a lock before Python 3.12
+            return kind, (obj.func,), {"attrname": obj.attrname}
+        if kind in (weakref.WeakKeyDictionary, weakref.WeakValueDictionary):
+            return kind, (), None, None, iter(list(obj.items()))
+        if kind is io.TextIOWrapper:  # cloudpickle would read it all, and hand out a StringIO
+            raise pickle.PicklingError("cannot pickle an open file")
+        if kind is np.memmap and isinstance(obj.base, mmap.mmap) and obj.mode != "c":
+            is_large = obj.filename and obj.nbytes > _LARGEST_COPIED_MAP
+            return _reduce_map(obj) if is_large else NotImplemented
+        if kind in self._built and issubclass(kind, enum.Enum):
+            return definitions.reduce_enum_member(obj)
+        if issubclass(kind, enum.Enum) and vars(kind)["_member_map_"].get(obj._name_) is obj:
+            return getattr, (kind, obj._name_)
+        if issubclass(kind, PurePath) and kind in ATOMS:
+            return self.reduce_path(obj)
         if keras_models.is_model(obj):
             return keras_models.reduce(obj)
         return NotImplemented
 
-    def _travels_by_value(self, module: str | None) -> bool:
-        if not is_user_module(module):
-            self.libraries.add(str(module).partition(".")[0])
-            return False
-        self.holds_user_code = self.holds_copies = True
-        importable = getattr(sys.modules.get(module or ""), "__spec__", None) is not None
-        if self._by_name and importable and module != "__main__":
-            self.imports.add(str(module))
-            return False
-        return True
-
-    def _reduce_definition(self, obj: Any) -> Any:
-        by_value = self._travels_by_value(obj.__module__)
-        if isinstance(obj, type):
-            reduced = _dynamic_class_reduce(obj) if by_value else super().reducer_override(obj)
-            if reduced is NotImplemented or len(reduced) == 2:
-                return reduced
-            # Without its tracking id, cloudpickle builds a new class and leaves the old one be.
-            arguments = (*reduced[1][:-2], None, reduced[1][-1])
-        else:
-            reduced = (self._dynamic_function_reduce if by_value else self._function_reduce)(obj)
-            if reduced is NotImplemented:
-                return reduced
-            self.imports |= imports_in(obj.__code__, obj.__globals__.get("__package__"))
-            arguments = reduced[1]
-            home = sys.modules.get(obj.__globals__.get("__name__", ""))
-            if home is not None and vars(home) is obj.__globals__:
-                arguments = (arguments[0], _GlobalsOf(home.__name__), *arguments[2:])
-        self.holds_copies = True
-        token = f"{_PROCESS}-{id(obj)}"
-        _originals[token] = obj
-        is_global = getattr(sys.modules.get(obj.__module__), obj.__qualname__, None) is obj
-        place = (obj.__module__, obj.__qualname__) if by_value and is_global else None
-        return (_copy, (token, place, reduced[0], arguments), *reduced[2:])
+    def reduce_path(self, path: PurePath) -> Any:
+        return NotImplemented
 
 
-class _GlobalsOf:
-    """Unpickles as the globals that a module's copy and all its functions share."""
-
-    def __init__(self, name: str) -> None:
-        self._name = name
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        members = vars(sys.modules[self._name])
-        identity = {k: members[k] for k in ("__package__", "__file__") if k in members}
-        return _globals_of, (self._name, identity)
+def _reduce_map(array: np.memmap) -> Reduced:
+    mode, order = "r" if array.mode == "r" else "r+", "C" if array.flags.c_contiguous else "F"
+    return np.memmap, (str(array.filename), array.dtype, mode, array.offset, array.shape, order)
 
 
-def _shell(name: str) -> ModuleType:
-    scope = active_scope.get()
-    shell = ModuleType(name)
-    vars(shell)["__builtins__"] = vars(builtins)
-    return shell if scope is None else scope.shells.setdefault(name, shell)
+def importable_address(obj: Any) -> tuple[str, ...] | None:
+    """Where a definition or a sentinel is found by importing, as a script's never is."""
+    address = home_of_sentinel(obj) if is_sentinel(obj) else definitions.address_of(obj)
+    if address is None or is_user_module(address[0]):
+        return address if address and source_of(address[0]) else None
+    return None if definitions.is_users_function(obj) else address  # not one patched in
 
 
-def _fill(module: ModuleType, members: dict[str, Any]) -> None:
-    vars(module).update(members)
+def module_of(namespace: dict[str, Any]) -> str | None:
+    name = namespace.get("__name__")
+    return name if getattr(sys.modules.get(name), "__dict__", None) is namespace else None  # type: ignore[arg-type]
 
 
-def _globals_of(name: str, identity: dict[str, Any]) -> dict[str, Any]:
-    members = vars(_shell(name))
-    members.update(identity)
-    return members
+def counterpart(token: int) -> Any:
+    return _by_token.get()[token]
 
 
-def _cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
-    return functools.lru_cache(**options)(function)
+@contextlib.contextmanager
+def counterparts(by_token: dict[int, Any]) -> Iterator[None]:
+    """While entered, pickles that name definitions by token can be loaded."""
+    before = _by_token.set(by_token)
+    try:
+        yield
+    finally:
+        _by_token.reset(before)
 
 
-def _copy(
-    token: str, place: tuple[str, str] | None, build: Callable[..., Any], arguments: tuple[Any, ...]
-) -> Any:
-    scope = active_scope.get()
-    if scope is None:
-        return build(*arguments)
-    if token not in scope.copies:
-        scope.copies[token] = build(*arguments)
-        if place:
-            setattr(_shell(place[0]), place[1], scope.copies[token])
-    return scope.copies[token]
+class _ResultPickler(Pickler):
+    """Names what the caller has already."""
 
+    def __init__(self, file: IO[bytes], originals: dict[int, Any]) -> None:
+        super().__init__(file)
+        self._tokens = {id(each): token for token, each in originals.items()}
 
-class _ResultPickler(CodePickler):
-    """Names what the caller has already: the originals of copies, and anything importable."""
-
-    def __init__(self, file: IO[bytes]) -> None:
-        super().__init__(file, by_name=True)
-        scope = active_scope.get()
-        self._tokens = {id(copy): token for token, copy in scope.copies.items()} if scope else {}
-
-    def _reduce_definition(self, obj: Any) -> Any:
+    def reduce_own(self, obj: Any) -> Any:
         if id(obj) in self._tokens:
-            return _original, (self._tokens[id(obj)],)
-        if obj.__module__ == "__main__":
-            with contextlib.suppress(AttributeError):
-                if _in_main(obj.__qualname__) is obj:
-                    return _in_main, (obj.__qualname__,)
-        return super()._reduce_definition(obj)
+            return counterpart, (self._tokens[id(obj)],)
+        address = None if is_sentinel(obj) else definitions.address_of(obj)
+        is_scripts = address and address[0] == "__main__"
+        return (find, address) if is_scripts else super().reduce_own(obj)
 
 
-def _original(token: str) -> Any:
-    return _originals[token]
-
-
-def _in_main(name: str) -> Any:
-    return attrgetter(name)(sys.modules["__main__"])
-
-
-def dump_result(obj: Any) -> bytes:
-    """Pickle something for the caller, or for a later run of the same script."""
+def dump_result(obj: Any, originals: dict[int, Any] | None = None) -> bytes:
+    """Pickle something for the caller or, with no `originals`, for a later run of its script."""
     file = io.BytesIO()
-    _ResultPickler(file).dump(obj)
+    _ResultPickler(file, originals or {}).dump(obj)
     return file.getvalue()
-
-
-def find_unpicklable(obj: Any, path: str, depth: int = 12) -> tuple[str, Any]:
-    """The innermost part of `obj` that cannot be pickled, and the way to it."""
-    for step, part in _parts(obj) if depth else ():
-        try:
-            CodePickler(io.BytesIO(), by_name=True).dump(part)
-        except Exception:
-            return find_unpicklable(part, path + step, depth - 1)
-    return path, obj
-
-
-def _parts(obj: Any) -> list[tuple[str, Any]]:
-    if isinstance(obj, dict):
-        return [(f"[{key!r}]", value) for key, value in obj.items()]
-    if isinstance(obj, list | tuple):
-        return [(f"[{index}]", value) for index, value in enumerate(obj)]
-    if isinstance(obj, FunctionType):
-        cells = zip(obj.__code__.co_freevars, obj.__closure__ or (), strict=True)
-        used = {name: obj.__globals__.get(name) for name in obj.__code__.co_names}
-        used |= {name: cell.cell_contents for name, cell in cells}
-        defaults = [(" -> a default", value) for value in obj.__defaults__ or ()]
-        return [(f" -> {name}", value) for name, value in used.items()] + defaults
-    members = [(f".{name}", value) for name, value in getattr(obj, "__dict__", {}).items()]
-    return members if isinstance(obj, type) else [*members, ("", type(obj))]
-
-
-def unpicklable_error(obj: Any, name: str, cause: Exception) -> pickle.PicklingError:
-    """An error that names the part of `obj` that stops it from travelling."""
-    path, part = find_unpicklable(obj, name)
-    return pickle.PicklingError(
-        f"{path.lstrip('.')} (a {type(part).__name__}) cannot be pickled, so it cannot travel "
-        f"between processes: {cause}. Create it where it is used, and do not keep it."
-    )

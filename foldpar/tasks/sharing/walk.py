@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import copy
 import functools
 import pickle
 import time
@@ -20,6 +19,7 @@ from foldpar.generators import (
     restore_generators,
     seed_generators,
 )
+from foldpar.isolation.copying import private_copy
 from foldpar.records import FIT_ERRORS
 from foldpar.tasks.data import Table
 from foldpar.tasks.scoring import Answers
@@ -118,7 +118,7 @@ class Walk:
         self, position: int, model: Any, inputs: Inputs, is_last: bool
     ) -> tuple[Reading, States | BaseException]:
         started = time.perf_counter()
-        X, y, params = inputs.X.copy(), inputs.y.copy(), copy.deepcopy(inputs.fit_params)
+        X, y, params = inputs.X.copy(), inputs.y.copy(), private_copy(inputs.fit_params)
         output = None
         try:
             if is_last:

@@ -1,0 +1,162 @@
+"""Where a batch runs, with what it takes to give each fit the caller's surroundings there."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import warnings
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from foldpar.errors import CannotTravel, StaleWorker
+from foldpar.isolation import logs, output
+from foldpar.isolation.copying import reachable
+from foldpar.isolation.settings import using_attributes, using_settings
+from foldpar.isolation.state import UserState
+from foldpar.project.importer import importer
+from foldpar.project.ownership import is_tame
+from foldpar.tasks.ambient import Ambient
+from foldpar.tasks.data import Labels, Table
+from foldpar.tasks.recipe import Params, Recipe
+from foldpar.transport.definitions import is_definition, is_librarys
+from foldpar.transport.parcel import Parcel, Unpacked
+from foldpar.user_code.loading import LoadedCode
+
+_WORTH_COLLECTING = 2**25
+
+
+class Workplace:
+    """The caller, where everything is at hand. The parcels are a job's cargo, then its code."""
+
+    recipe: Recipe
+    candidates: list[Params]
+    X: Table
+    labels: Labels
+    seals_results = False
+    _is_tame: bool  # then its fits, which may be tiny, are not watched one by one
+
+    def __init__(self, parcels: Sequence[Any]) -> None:
+        self.recipe, self.candidates, self.X, self.labels, code = (each.content for each in parcels)
+        self._find_state(code.cache)
+        self.originals: dict[int, Any] = code.originals
+        if self.state and self.recipe.holds_state:
+            # What a fold keeps must be set apart from the state, which is about to be put back.
+            self.seals_results = True
+            self.originals.update(self.state.definitions)
+
+    def _find_state(self, cache: dict[Any, Any], **options: Any) -> None:
+        def code_in(obj: Any) -> tuple[dict[int, Any], bool]:
+            if id(obj) not in cache:
+                found = [each for each in reachable([obj]) if is_definition(each)]
+                own = {id(each): each for each in found if not is_librarys(each)}
+                homes = (getattr(each, "__module__", None) or each.__name__ for each in found)
+                cache[id(obj)] = obj, own, not own and all(map(is_tame, homes))
+            return cache[id(obj)][1:]
+
+        recipe = self.recipe
+        whole = {id(recipe): vars(recipe)}, False
+        found = [whole if recipe.holds_state else code_in(recipe)]
+        found += [code_in(self.candidates), code_in(self.X.dataset)]
+        roots = {key: each for own, _ in found for key, each in own.items()}
+        self._is_tame = all(tame for _, tame in found)
+        key = frozenset(roots)
+        if roots and key not in cache:
+            models_only = not recipe.holds_state
+            cache[key] = UserState(list(roots.values()), models_only=models_only, **options)
+        self.state: UserState | None = cache.get(key)
+
+    def around_batch(self) -> contextlib.AbstractContextManager[Any]:
+        return contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def around_fit(self, source: str) -> Iterator[None]:
+        if self.state:
+            self.state.catch_up()
+        with contextlib.nullcontext() if self._is_tame else using_settings({}):
+            yield
+
+
+class _Worker(Workplace):
+    seals_results = True
+
+    # A process keeps these from batch to batch.
+    _code: LoadedCode | None = None
+    _latest: Ambient | None = None
+
+    def __init__(self, parcels: Sequence[Parcel], ambient: Ambient) -> None:
+        self._ambient = ambient
+        *cargo, code = parcels
+        is_new_call = self._take_on(ambient)
+        self._is_tame = all(each.label.is_tame for each in parcels)
+        self._attributes: dict[str, Any] = {}
+        self.originals, self.state = {}, None
+        with self._loading():
+            if not code.label.user_code:
+                self.recipe, self.candidates, self.X, self.labels = (e.content for e in cargo)
+                return
+            loaded = self._load(code, is_new_call)
+            self.recipe, self.candidates, self.X, self.labels = map(loaded.open, cargo)
+        self.originals, self._attributes = loaded.definitions, loaded.library_attributes
+        self._find_state(loaded.cache, plain=loaded.tables, copy_buffers=loaded.copy_buffers)
+        self._is_tame = False
+
+    @staticmethod
+    def _take_on(ambient: Ambient) -> bool:
+        latest, _Worker._latest = _Worker._latest, ambient
+        if latest is None:
+            ambient.set_variables()
+        # Libraries read variables as they load, and another script's imports may do anything.
+        elif latest.variables != ambient.variables or (
+            importer.has_imported and latest.caller != ambient.caller
+        ):
+            raise StaleWorker
+        return latest is None or latest.call != ambient.call
+
+    @staticmethod
+    def _load(parcel: Parcel, is_new_call: bool) -> LoadedCode:
+        before = _Worker._code
+        is_new = before is None or before.parcel.token != parcel.token
+        if before is None or is_new or is_new_call:
+            _Worker._code = LoadedCode(parcel, is_new=is_new)
+            if before and before.parcel.nbytes > _WORTH_COLLECTING:
+                del before
+                gc.collect()  # functions and their globals form cycles
+        assert _Worker._code is not None
+        return _Worker._code
+
+    @contextlib.contextmanager
+    def _loading(self) -> Iterator[None]:
+        """Silently: what an import prints, logs or warns of, it has done in the caller."""
+        try:
+            with self._as_in_the_caller(None), warnings.catch_warnings(action="ignore"):
+                yield
+        except (Exception, SystemExit) as error:
+            if isinstance(error, CannotTravel):
+                raise
+            raise CannotTravel(
+                f"A worker cannot load the job's code or data: {type(error).__name__}: {error}"
+            ) from error
+
+    @contextlib.contextmanager
+    def _as_in_the_caller(self, source: str | None) -> Iterator[None]:
+        ambient, here = self._ambient, output.current
+        assert here is not None
+        with (
+            here.of(source),
+            logs.forwarding(ambient.loggers, here.send, loguru=ambient.has_loguru),
+            using_settings(ambient.settings),
+            using_attributes(self._attributes),
+        ):
+            importer.extend_search_paths()
+            yield
+
+    def around_batch(self) -> contextlib.AbstractContextManager[Any]:
+        return self._as_in_the_caller("") if self._is_tame else contextlib.nullcontext()
+
+    def around_fit(self, source: str) -> contextlib.AbstractContextManager[Any]:  # type: ignore[override]
+        assert output.current is not None
+        return output.current.of(source) if self._is_tame else self._as_in_the_caller(source)
+
+
+def workplace_of(parcels: Sequence[Any], ambient: Ambient) -> Workplace:
+    return Workplace(parcels) if isinstance(parcels[0], Unpacked) else _Worker(parcels, ambient)
