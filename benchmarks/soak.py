@@ -16,7 +16,7 @@ import foldpar
 from common import main, show, target
 from foldpar.backends.protocol import WORKER_NAME
 from foldpar.bench import sides
-from foldpar.engine.checkpoint_file import CheckpointFile
+from foldpar.checkpoint.file import CheckpointFile
 
 _LONGEST_SECONDS = 600
 

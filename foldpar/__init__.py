@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from foldpar.api.search import RandomizedSearchCV as RandomizedSearchCV
     from foldpar.api.validation import cross_val_score as cross_val_score
     from foldpar.api.validation import cross_validate as cross_validate
-    from foldpar.engine.checkpoint_file import CheckpointError as CheckpointError
+    from foldpar.checkpoint.file import CheckpointError as CheckpointError
     from foldpar.tasks.density import log_predictive_density as log_predictive_density
     from foldpar.tasks.early_stopping import EarlyStoppingEstimator as EarlyStoppingEstimator
     from foldpar.tasks.function import Fold as Fold
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Bootstrap": "tasks.splitters",
     "CVResult": "api.result",
-    "CheckpointError": "engine.checkpoint_file",
+    "CheckpointError": "checkpoint.file",
     "EarlyStoppingEstimator": "tasks.early_stopping",
     "Executor": "api.executor",
     "Fold": "tasks.function",

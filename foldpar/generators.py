@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
+import json
 import random
 import sys
 import zlib
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -19,21 +22,30 @@ _KERAS_STATE = ("global_random_seed", "global_seed_generator")
 States = dict[str, Any]
 
 _latest_seed = 0
+_spares: list[Any] = []
+_seeding: Seeding | None = None
+_note: DrawNote | None = None
 
 
 def fold_seed(run_seed: int, index: int) -> int:
-    """The seed of one split. It fits a signed 32-bit integer, as some libraries require."""
-    return int(np.random.SeedSequence([run_seed, index + 1]).generate_state(1)[0] >> 1)
+    """The seed of one split."""
+    return mixed(run_seed, index + 1)
+
+
+def mixed(*numbers: int) -> int:
+    """A seed that fits a signed 32-bit integer, as some libraries require."""
+    return int(np.random.SeedSequence(numbers).generate_state(1)[0] >> 1)
 
 
 def seed_generators(seed: int) -> None:
     global _latest_seed
-    _latest_seed = seed
-    random.seed(seed)
-    np.random.seed(seed)
-    for name in _FRAMEWORKS:
-        if is_loaded(name):
-            _seed_framework(name, seed)
+    with _no_draw():
+        _latest_seed = seed
+        random.seed(seed)
+        np.random.seed(seed)
+        for name in _FRAMEWORKS:
+            if is_loaded(name):
+                _seed_framework(name, seed)
 
 
 def _seed_framework(name: str, seed: int) -> None:
@@ -56,12 +68,13 @@ def generator_states() -> States:
 
 
 def restore_generators(states: States) -> None:
-    random.setstate(states["python"])
-    np.random.set_state(states["numpy"])
-    if "torch" in states:
-        sys.modules["torch"].set_rng_state(states["torch"])
-    for key, value in zip(_KERAS_STATE, states.get("keras", ()), strict=False):
-        _keras_globals().set_global_attribute(key, value)
+    with _no_draw():
+        random.setstate(states["python"])
+        np.random.set_state(states["numpy"])
+        if "torch" in states:
+            sys.modules["torch"].set_rng_state(states["torch"])
+        for key, value in zip(_KERAS_STATE, states.get("keras", ()), strict=False):
+            _keras_globals().set_global_attribute(key, value)
 
 
 def _keras_globals() -> Any:
@@ -82,18 +95,89 @@ def generators_mark() -> Any:
 
 @contextlib.contextmanager
 def generators_kept() -> Iterator[None]:
-    """Put the generators back afterwards."""
-    states = generator_states()
+    """Put the generators back afterwards. Seed them first thing inside."""
+    states, own = generator_states(), np.random.get_bit_generator()
+    # Seeding NumPy's own would pass for the user's doing.
+    spare = _spares.pop() if _spares else np.random.MT19937()
+    with _no_draw():
+        np.random.set_bit_generator(spare)
     try:
         yield
     finally:
+        with _no_draw():
+            np.random.set_bit_generator(own)
         restore_generators(states)
+        _spares.append(spare)
+
+
+@dataclass(eq=False)
+class Seeding:
+    """The time from one seeding of NumPy's global generator to the next."""
+
+    sequence: Any
+    digest: str | None  # None if the seed was not the user's
+
+
+def current_seeding() -> Seeding:
+    global _seeding
+    bits = np.random.get_bit_generator()
+    if _seeding is None or bits.seed_seq is not _seeding.sequence:
+        state, entropy = np.random.get_state(legacy=False), getattr(bits.seed_seq, "entropy", None)
+        is_chosen = not isinstance(entropy, int) or entropy < 2**96  # the system gives 128 bits
+        if bits.seed_seq is None:  # so `np.random.seed` leaves it; a twin will show the next time
+            np.random.set_bit_generator(bits := type(bits)())
+            np.random.set_state(state)
+        digest = hashlib.sha256(json.dumps(state, default=np.ndarray.tolist).encode()).hexdigest()
+        _seeding = Seeding(bits.seed_seq, digest if is_chosen else None)
+    return _seeding
+
+
+@dataclass
+class DrawNote:
+    mark: Any
+    has_drawn: bool = False
+
+
+@contextlib.contextmanager
+def noting_draws() -> Iterator[DrawNote]:
+    """Whether anything draws from a global generator, or from an unseeded `default_rng()`."""
+    global _note
+    note, entropy = DrawNote(generators_mark()), random._urandom  # type: ignore[attr-defined]
+
+    def noting_entropy(size: int) -> Any:
+        # Seeded generators of the older kind take entropy too, and then discard it.
+        asker = sys._getframe(1).f_back
+        note.has_drawn |= asker is not None and "default_rng" in asker.f_code.co_names
+        return entropy(size)
+
+    before, _note, random._urandom = _note, note, noting_entropy  # type: ignore[attr-defined]
+    try:
+        yield note
+    finally:
+        _note, random._urandom = before, entropy  # type: ignore[attr-defined]
+        note.has_drawn = note.has_drawn or generators_mark() != note.mark
+
+
+def note_draw() -> None:
+    if _note is not None:
+        _note.has_drawn = True
+
+
+@contextlib.contextmanager
+def _no_draw() -> Iterator[None]:
+    """Around foldpar's own changes to the generators."""
+    note = _note if _note and not _note.has_drawn else None
+    if note:
+        note.has_drawn = generators_mark() != note.mark
+    yield
+    if note:
+        note.mark = generators_mark()
 
 
 @contextlib.contextmanager
 def seeded_on_import(name: str) -> Iterator[None]:
     """Makes a fold that imports a framework draw the same numbers as one that finds it loaded."""
-    with generators_kept():
+    with generators_kept(), _no_draw():
         yield
         if name in _FRAMEWORKS:
             _seed_framework(name, _latest_seed)

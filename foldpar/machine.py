@@ -1,65 +1,105 @@
-"""What this machine can give: cores, memory and GPUs."""
+"""What this machine can give, within the limits of a container or a batch job."""
 
 import contextlib
 import functools
+import math
 import os
-import shutil
-import subprocess
+from collections.abc import Iterator
 from pathlib import Path
 
 import joblib
 import psutil
 
+_CGROUPS = Path("/sys/fs/cgroup")
+_MEMBERSHIP = Path("/proc/self/cgroup")
+_UNLIMITED = 2**60  # cgroup v1 has a huge number for it
+_MOST_OPEN_FILES = 2**16
+
 
 def cores() -> int:
     """Cores that this process may use."""
-    return int(joblib.cpu_count())
+    allocated = map(_number_in, ("SLURM_CPUS_PER_TASK", "SLURM_CPUS_ON_NODE"))
+    return min(filter(None, [int(joblib.cpu_count()), *allocated, *_cpu_quotas()]))
 
 
 def free_memory() -> int:
-    """Bytes that can still be taken, within a container's or a batch job's limit."""
-    free = psutil.virtual_memory().available
-    for group, limit in _memory_limits():
+    """Bytes that can still be taken."""
+    free, limits = psutil.virtual_memory().available, _memory_limits()
+    for group, limit in limits:
         words = (group / "memory.stat").read_text().split()
         used = dict(zip(words[::2], map(int, words[1::2]), strict=True))
-        free = min(free, limit - used["anon"] - used["shmem"])
+        names = ("anon", "shmem") if "anon" in used else ("total_rss", "total_shmem")
+        free = min(free, limit - sum(used.get(name, 0) for name in names))
+    allocated = _slurms_memory()
+    if allocated and all(limit > allocated for _, limit in limits):  # no cgroup enforces it
+        free = min(free, allocated - _memory_of_own_processes())
     return max(int(free), 0)
+
+
+def private_memory(process: psutil.Process) -> int:
+    try:
+        memory = process.memory_info()
+    except psutil.Error:
+        return 0
+    return int(memory.rss - getattr(memory, "shared", 0))
+
+
+def allow_open_files(wanted: int) -> int:
+    """Raise this process's limit if need be, as far as it may be. Returns the limit."""
+    import resource
+
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < wanted:
+        most = min(2 * wanted, _MOST_OPEN_FILES if hard < 0 else hard)
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(most, soft), hard))
+            return max(most, soft)
+    return soft if soft >= 0 else wanted
+
+
+def _number_in(variable: str) -> int:
+    value = os.environ.get(variable, "")
+    return int(value) if value.isdecimal() else 0
+
+
+def _slurms_memory() -> int:
+    by_cpus = _number_in("SLURM_MEM_PER_CPU") * max(_number_in("SLURM_CPUS_ON_NODE"), 1)
+    return (_number_in("SLURM_MEM_PER_NODE") or by_cpus) * 2**20
+
+
+def _memory_of_own_processes() -> int:
+    own = psutil.Process()
+    return sum(map(private_memory, [own, *own.children(recursive=True)]))
+
+
+def _own_cgroups(controller: str) -> Iterator[Path]:
+    """The folders of this process's group and of those around it, under cgroup v1 or v2."""
+    with contextlib.suppress(OSError):
+        for line in _MEMBERSHIP.read_text().splitlines():
+            _, controllers, path = line.split(":", 2)
+            if not controllers or controller in controllers.split(","):
+                own = Path(path.lstrip("/"))
+                root = _CGROUPS / controller if controllers else _CGROUPS
+                yield from (root / each for each in (own, *own.parents))
 
 
 @functools.cache
 def _memory_limits() -> list[tuple[Path, int]]:
     limits = []
-    with contextlib.suppress(OSError):
-        own = Path(Path("/proc/self/cgroup").read_text().rpartition("::/")[2].strip())
-        for group in (own, *own.parents):
-            folder = "/sys/fs/cgroup" / group
+    for group in _own_cgroups("memory"):
+        for name in ("memory.max", "memory.limit_in_bytes"):
             with contextlib.suppress(OSError, ValueError):  # absent, or "max"
-                limits.append((folder, int((folder / "memory.max").read_text())))
-    return limits
-
-
-def gpus() -> list[str]:
-    """The visible GPUs, as `CUDA_VISIBLE_DEVICES` would name them."""
-    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is not None:
-        return [name.strip() for name in visible.split(",") if name.strip() not in ("", "-1")]
-    return _installed_gpus()
-
-
-def gpus_are_listed() -> bool:
-    """Whether an empty answer from `gpus` is certain."""
-    return "CUDA_VISIBLE_DEVICES" in os.environ
+                limits.append((group, int((group / name).read_text())))
+    return [(group, limit) for group, limit in limits if limit < _UNLIMITED]
 
 
 @functools.cache
-def _installed_gpus() -> list[str]:
-    if shutil.which("nvidia-smi") is None:
-        return []
-    listing = subprocess.run(["nvidia-smi", "-L"], capture_output=True, text=True).stdout
-    return [str(index) for index in range(sum(row[:4] == "GPU " for row in listing.splitlines()))]
-
-
-def all_cores() -> int:
-    """Cores that all workers together may use; `cores` gives a worker only its own share."""
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1
+def _cpu_quotas() -> list[int]:
+    """joblib reads only the outermost."""
+    quotas = []
+    for group in _own_cgroups("cpu"):
+        for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
+            with contextlib.suppress(OSError, ValueError):
+                quota, period = map(int, " ".join((group / n).read_text() for n in names).split())
+                quotas.append(max(math.ceil(quota / period), 0))
+    return quotas

@@ -109,6 +109,8 @@ class FoldRecord:
     warnings: tuple[FoldWarning, ...] = ()
     params: Any = None
     reused: bool = False
+    was_random: bool = field(default=False, repr=False)  # known only with a checkpoint
+    accesses: Any = field(default=None, repr=False)  # on their way to the checkpoint
 
     @property
     def scores(self) -> dict[str, float]:

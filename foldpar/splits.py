@@ -82,6 +82,12 @@ class Split(NamedTuple):
         return hasher.digest()
 
 
+class Chronology(NamedTuple):
+    """Of splits that test only on what comes later than their training rows."""
+
+    gap: int | None  # rows left out between the two; None if the rows are not sorted by time
+
+
 def _others(rows: np.ndarray, n_rows: int) -> np.ndarray:
     left = np.ones(n_rows, dtype=bool)
     left[rows] = False

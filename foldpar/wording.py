@@ -38,3 +38,8 @@ def setting(value: Any) -> str:
 
 def settings(params: dict[str, Any]) -> str:
     return ", ".join(f"{name}={setting(value)}" for name, value in params.items())
+
+
+def listed(items: list[str], most: int = 3) -> str:
+    items = items if len(items) <= most else [*items[:most], f"{len(items) - most:,} more"]
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

@@ -8,6 +8,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import textwrap
 import time
 from pathlib import Path
@@ -59,6 +60,10 @@ def perform(act):
         os._exit(3)
     if act == "block":
         ctypes.PyDLL(None).sleep(600)  # native code that holds the GIL
+
+
+def as_in_a_new_process():
+    np.random.set_bit_generator(np.random.MT19937())
 
 
 def note(path, text):
@@ -123,6 +128,8 @@ class CommandLineCluster:
             port = probe.getsockname()[1]
         self.address = f"{protocol}://127.0.0.1:{port}"
         self._folder, self._options, self._processes = folder, options, []
+        # Short, since a data loader's socket goes there, and its path may have 107 bytes.
+        self._scratch = tempfile.TemporaryDirectory(ignore_cleanup_errors=True)
         self.scheduler = self._start(
             "scheduler", "--port", str(port), "--protocol", protocol, "--no-dashboard"
         )
@@ -138,7 +145,7 @@ class CommandLineCluster:
         process = subprocess.Popen(
             [sys.executable, "-m", "dask", *arguments, *loopback, *self._options],
             cwd=self._folder,
-            env=os.environ | {"TMPDIR": str(self._folder)} | (env or {}),
+            env=os.environ | {"TMPDIR": self._scratch.name} | (env or {}),
             stderr=subprocess.DEVNULL,
         )
         self._processes.append(process)
@@ -152,6 +159,7 @@ class CommandLineCluster:
             with contextlib.suppress(ProcessLookupError):
                 process.kill()
             process.wait()
+        self._scratch.cleanup()
 
 
 def write_files(folder, texts):

@@ -1,11 +1,12 @@
 """A resumed run does only what is missing, and never returns a stale score."""
 
 import contextlib
+import os
 import pickle
 import shutil
+import signal
 import sqlite3
 import time
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +20,25 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
+from sklearn.tree import DecisionTreeRegressor
 
 import foldpar
-from foldpar.engine import checkpoint, checkpoint_file
-from foldpar.engine.checkpoint_file import CheckpointFile
+from foldpar.checkpoint import file as checkpoint_file
+from foldpar.checkpoint import records, store
+from foldpar.checkpoint.file import CheckpointFile
+from foldpar.fingerprints.objects import Fingerprinter
 from foldpar.splits import Split
-from foldpar.transport.fingerprint import fingerprint
-from support import ROWS, TARGETS, Scripted, address_of, notes, run_script, start_script, wait_until
+from support import (
+    ROWS,
+    TARGETS,
+    Scripted,
+    address_of,
+    as_in_a_new_process,
+    notes,
+    run_script,
+    start_script,
+    wait_until,
+)
 
 UNSEEDED_SEARCH = """
     import os, sys, time
@@ -56,6 +69,10 @@ UNSEEDED_SEARCH = """
     ).fit(np.zeros((20, 1)), np.arange(20))
     print([search.cv_results_[f"split{index}_test_score"].tolist() for index in range(5)])
 """
+
+
+def fingerprint(obj):
+    return Fingerprinter()(obj).digest
 
 
 def stored(folder):
@@ -98,7 +115,6 @@ def test_a_grown_grid_reuses_what_it_can(backend, tmp_path, diabetes):
     )
 
 
-@pytest.mark.filterwarnings("ignore:So that it can resume")
 def test_a_grown_random_search_keeps_its_draws(tmp_path, diabetes):
     np.random.rand()
     space, options = (
@@ -110,16 +126,65 @@ def test_a_grown_random_search_keeps_its_draws(tmp_path, diabetes):
     assert search.result().run.n_reused == 10
 
 
-def test_a_second_call_is_told_that_its_random_splits_repeat(tmp_path):
-    def run(cv):
-        return foldpar.cross_validate(Ridge(), ROWS, TARGETS, cv=cv, executor=into(tmp_path))
+def noisy(executor, **options):
+    scoring = "neg_mean_squared_error"
+    return foldpar.cross_validate(
+        Scripted(), ROWS, TARGETS, scoring=scoring, executor=executor, **options
+    )
 
-    np.random.rand()
-    run(foldpar.Holdout())
-    with pytest.warns(UserWarning, match="same random splits"):
-        assert run(foldpar.Holdout()).run.n_reused == 1
-    with warnings.catch_warnings(action="error"):
-        assert run(foldpar.Holdout(random_state=1)).run.n_reused == 0
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        noisy,
+        lambda e: foldpar.cross_validate(
+            Ridge(), ROWS, TARGETS, cv=KFold(shuffle=True), executor=e
+        ),
+        lambda e: foldpar.run_folds(lambda fold: fold.seed, ROWS, executor=e),
+        lambda e: foldpar.run_folds(
+            lambda fold: np.random.default_rng().random(), ROWS, executor=e
+        ),
+    ],
+    ids=["fits", "splits", "seed", "default_rng"],
+)
+def test_repeated_random_calls_differ_and_resume_as_many(call, backend, tmp_path):
+    def script():
+        as_in_a_new_process()
+        results = [call(into(tmp_path, backend)) for _ in range(3)]
+        return [each.mean for each in results], [each.run.n_reused for each in results]
+
+    means, n_reused = script()
+    assert (len(set(means)), n_reused) == (3, [0, 0, 0])
+    assert script() == (means, [5, 5, 5])
+
+
+def test_a_repeated_call_with_nothing_random_is_reused(tmp_path):
+    model = DecisionTreeRegressor(max_features=1, random_state=0)
+    runs = [foldpar.cross_validate(model, ROWS, TARGETS, executor=into(tmp_path)) for _ in "abc"]
+    assert [each.run.n_reused for each in runs] == [0, 5, 5]
+
+
+def test_a_seed_sweep_gives_what_it_gives_without_a_checkpoint(tmp_path):
+    def sweep(executor):
+        for seed in (0, 1, 0):
+            np.random.seed(seed)
+            np.random.rand()
+            yield from (noisy(executor, cv=KFold(shuffle=True)).mean for _ in "ab")
+
+    expected = list(sweep("serial"))
+    assert len(set(expected)) == 4
+    assert list(sweep(into(tmp_path))) == list(sweep(into(tmp_path))) == expected
+
+
+def test_a_call_that_was_broken_off_resumes_in_the_same_process(tmp_path):
+    def interrupt(fold):
+        if fold.index == 2:
+            raise KeyboardInterrupt
+
+    np.random.seed(0)
+    with pytest.raises(KeyboardInterrupt):
+        noisy(into(tmp_path, on_fold=interrupt))
+    assert noisy(into(tmp_path)).run.n_reused == 3
 
 
 def test_a_new_numpy_seed_is_obeyed(tmp_path, diabetes):
@@ -141,8 +206,9 @@ def test_a_nested_search_resumes_whole(tmp_path, diabetes):
         "return_predictions": "predict",
         "executor": into(tmp_path),
     }
-    np.random.rand()
-    first, second = (foldpar.cross_validate(search, *diabetes, **options) for _ in range(2))
+    first, second = (
+        as_in_a_new_process() or foldpar.cross_validate(search, *diabetes, **options) for _ in "ab"
+    )
     assert second.run.n_reused == second.run.n_fits == 35
     assert_array_equal(first.predictions, second.predictions)
     assert second["estimator"][0].best_params_ == first.folds[0].params
@@ -264,6 +330,7 @@ def test_fingerprints_tell_apart_what_matters():
             ),
             *(pd.Series(["a"]), pd.Series(["a"], dtype="category"), pd.Series(["a"], name="n")),
             *(pd.DataFrame({"a": [2**60 + each, None]}, dtype="Int64") for each in (0, 1)),
+            pd.Series(["a"], dtype=pd.CategoricalDtype(ordered=True)),
             *(pl.DataFrame({"a": [each]}) for each in ("x", "y")),
             *(sparse.csr_array(np.eye(2)[::each]) for each in (1, -1)),
             *(make_pipeline(closure(1), closure(2)), make_pipeline(closure(2), closure(1))),
@@ -276,12 +343,51 @@ def test_fingerprints_tell_apart_what_matters():
 
 
 @pytest.mark.filterwarnings(r"ignore:\s*\d+ fits failed")
-@pytest.mark.parametrize(("act", "n_reused"), [("raise", 5), ("exit", 4), ("block", 4)])
-def test_crashes_and_time_outs_are_tried_again(tmp_path, act, n_reused):
+@pytest.mark.parametrize("act", ["raise", "exit", "block"])
+def test_every_failure_is_tried_again(tmp_path, act):
     executor = into(tmp_path, "local", retries=0, fold_timeout=0.5, random_state=0)
     for _ in range(2):
         result = foldpar.cross_validate(Scripted(act=act, at=0), ROWS, TARGETS, executor=executor)
-    assert (result.run.n_reused, len(result.failures)) == (n_reused, 1)
+    assert (result.run.n_reused, len(result.failures)) == (4, 1)
+
+
+@pytest.mark.parametrize("ending", [SystemExit(143), RuntimeError("pre-empted")], ids=repr)
+def test_what_a_sigterm_handler_raises_ends_the_call(tmp_path, ending):
+    def handler(*_):
+        raise ending
+
+    def train(fold):
+        with contextlib.suppress(FileExistsError):
+            if fold.index == 2:
+                (tmp_path / "once").touch(exist_ok=False)
+                signal.raise_signal(signal.SIGTERM)
+        return 1
+
+    executor, before = (
+        into(tmp_path / "runs", random_state=0),
+        signal.signal(signal.SIGTERM, handler),
+    )
+    try:
+        with pytest.raises(type(ending)):
+            foldpar.run_folds(train, ROWS, executor=executor)
+    finally:
+        assert signal.signal(signal.SIGTERM, before) is handler
+    resumed = foldpar.run_folds(train, ROWS, executor=executor)
+    assert (resumed.mean, resumed.run.n_reused) == (1, 2)
+
+
+def test_an_open_reader_neither_ends_a_run_nor_loses_its_results(tmp_path):
+    def run(cv):
+        executor = into(tmp_path, random_state=0)
+        return foldpar.cross_validate(Ridge(), ROWS, TARGETS, cv=cv, executor=executor).run.n_reused
+
+    run(2)
+    with contextlib.closing(sqlite3.connect(tmp_path / "checkpoint.sqlite")) as reader:
+        cursor = reader.execute("SELECT * FROM sqlite_master")
+        assert [run(5), run(5), stored(tmp_path)] == [0, 5, 7]
+        cursor.close()
+    assert [run(5), stored(tmp_path)] == [5, 7]
+    assert os.listdir(tmp_path) == ["checkpoint.sqlite"]
 
 
 def test_what_is_kept_is_stored(backend, tmp_path):
@@ -355,7 +461,7 @@ def test_a_damaged_or_newer_checkpoint_is_refused_and_untouched(tmp_path, harm, 
 
 def test_scores_are_read_without_pickle(tmp_path, monkeypatch):
     foldpar.cross_validate(Ridge(), ROWS, TARGETS, executor=into(tmp_path, random_state=0))
-    monkeypatch.setattr(checkpoint, "load_stored", None)
+    monkeypatch.setattr(store, "load_stored", None)
     result = foldpar.cross_validate(Ridge(), ROWS, TARGETS, executor=into(tmp_path, random_state=0))
     assert result.run.n_reused == 5
 
@@ -368,9 +474,9 @@ def test_format_version_1_opens_whole(tmp_path):
     with contextlib.closing(CheckpointFile(tmp_path)) as file:
         rows = file.read("results")
         assert (len(file.read("runs")), len(file.read("draws"))) == (1, 2)
-    records = [checkpoint.decode(row[3], 0, 0) for row in rows]
-    assert sorted(each.score for each in records if not each.failure) == [10, 11, 20, 21]
-    assert [each.failure.message for each in records if each.failure] == [
+    found = [records.decode(row[3]) for row in rows]
+    assert sorted(each.score for each in found if not each.failure) == [10, 11, 20, 21]
+    assert [each.failure.message for each in found if each.failure] == [
         "ArithmeticError: no good"
     ] * 2
     assert pickle.loads(rows[1][4]) == {"kept": {"history": [1]}}

@@ -4,17 +4,20 @@ import asyncio
 import contextlib
 import logging
 import os
+import re
 import signal
 import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from types import SimpleNamespace
 
 import dask
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, LocalCluster, Security
+from distributed import Client, LocalCluster, Security, Worker
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as ms
 from sklearn.linear_model import Ridge
@@ -30,6 +33,14 @@ LOOPBACK = {
     "silence_logs": logging.CRITICAL,
 }
 LARGE = np.random.default_rng(0).random((1000, 500))
+
+
+@contextlib.contextmanager
+def in_this_process(n_workers):
+    options = {"threads_per_worker": 1, "processes": False, "protocol": "tcp://", **LOOPBACK}
+    with LocalCluster(n_workers=n_workers, **options) as cluster:  # noqa: SIM117
+        with Client(cluster, set_as_default=False) as client:
+            yield client
 
 
 def noisy_scores(executor):
@@ -65,6 +76,93 @@ def test_losing_every_worker_loses_nothing_and_uses_no_retry(tmp_path):
             worker.kill()
             worker = cluster.add_worker()
         assert_allclose(running.result()["test_score"], LARGE.reshape(5, -1).sum(axis=1))
+
+
+@pytest.mark.filterwarnings(r"ignore:\s*\d+ fits failed")
+def test_a_fit_that_outlasts_its_workers_is_given_up_and_blames_no_other(tmp_path, capsys):
+    def train(fold):
+        note(tmp_path / "log", fold.index)
+        time.sleep(600 * (fold.index == 0))
+        return 1
+
+    async def new_worker():
+        return await Worker(
+            client.scheduler.address, nthreads=1, **LOOPBACK | {"silence_logs": None}
+        )
+
+    with ThreadPoolExecutor() as threads, in_this_process(0) as client:
+        worker, executor = client.sync(new_worker), foldpar.Executor(client, n_jobs=1)
+        running = threads.submit(foldpar.run_folds, train, LARGE, cv=3, executor=executor)
+        for n_starts in range(1, 6):
+            wait_until(lambda n=n_starts: notes(tmp_path / "log").count("0") == n)
+            leaving, worker = worker, client.sync(new_worker)
+            client.sync(leaving.close_gracefully)  # as --lifetime does
+        (failure,) = running.result(timeout=60).failures
+        client.sync(worker.close)
+    assert sorted(notes(tmp_path / "log")) == [*"00000", "1", "2"]
+    assert "lost 5 times" in failure.message
+    assert "lifetime" in failure.message
+    assert capsys.readouterr().err.count("A running fit was lost") == 5
+
+
+def test_a_worker_that_leaves_during_the_upload():
+    with in_this_process(2) as client:
+        scheduler, left = client.cluster.scheduler, []
+
+        async def slow_upload(data, workers, **options):
+            if not left:
+                left.extend(workers)
+                await scheduler.retire_workers(left, close_workers=True, stimulus_id="test")
+            return await scheduler.scatter(data, workers, **options)
+
+        scheduler.handlers["scatter"] = slow_upload
+        assert foldpar.run_folds(lambda fold: 1, LARGE + 1, executor=client).mean == 1
+        assert left
+
+
+def test_a_busy_scheduler_is_waited_for(monkeypatch, capsys):
+    def keep_busy(fold):
+        if fold.index == 0:
+            client.cluster.scheduler.loop.add_callback(time.sleep, 2)
+
+    monkeypatch.setattr(dask_cluster, "_BUSY_SECONDS", 0.5)
+    with in_this_process(1) as client:
+        executor = foldpar.Executor(client.scheduler.address, on_fold=keep_busy)
+        assert foldpar.run_folds(lambda f: time.sleep(0.4) or 1, ROWS, cv=3, executor=executor).mean
+    assert "Waiting for the scheduler" in capsys.readouterr().err
+
+
+def test_the_time_limit_holds_when_a_worker_is_frozen(tmp_path):
+    def train(fold):
+        with contextlib.suppress(FileExistsError):
+            (tmp_path / "once").touch(exist_ok=False)
+            os.kill(os.getppid(), signal.SIGSTOP)
+        return 1
+
+    with CommandLineCluster(tmp_path) as cluster:
+        cluster.add_worker(), cluster.add_worker()
+        executor = foldpar.Executor(cluster.address, fold_timeout=1)
+        assert foldpar.run_folds(train, ROWS, executor=executor).mean == 1
+
+
+def test_large_results_pass_once_through_a_small_worker(tmp_path):
+    def train(fold):
+        fold.keep(weights=np.random.default_rng(fold.index).bytes(2**27))
+        return 1
+
+    with CommandLineCluster(tmp_path) as cluster:
+        worker = psutil.Process(
+            cluster.add_worker("--nthreads", "2", "--memory-limit", "400MB").pid
+        )
+        result = foldpar.run_folds(train, ROWS, cv=3, executor=cluster.address)
+        (peak,) = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{worker.pid}/status").read_text())
+    assert [len(each.kept["weights"]) for each in result.folds] == [2**27] * 3
+    assert int(peak) * 1024 < 0.7 * 400e6
+
+
+def test_a_gateways_cluster_object(client):
+    gateway = SimpleNamespace(scheduler_address=client.scheduler.address, loop=None, security=None)
+    assert_array_equal(noisy_scores(gateway), noisy_scores("serial"))
 
 
 @pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])

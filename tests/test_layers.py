@@ -9,7 +9,7 @@ import foldpar
 ROOT = Path(foldpar.__file__).parent
 LEAVES = {"errors", "generators", "late_imports", "machine", "records", "sklearn_private"}
 LEAVES |= {"splits", "wording"}
-CODE = {"project", "transport", "isolation", "user_code"}
+CODE = {"project", "transport", "isolation", "user_code", "inputs", "fingerprints"}
 MAY_IMPORT = {
     **dict.fromkeys(LEAVES, frozenset({"late_imports"})),
     "stats": set(),
@@ -17,13 +17,25 @@ MAY_IMPORT = {
     "transport": {"errors", "project"},
     "isolation": {"late_imports", "project", "transport"},
     "user_code": {"errors", "project", "transport", "isolation"},
+    "inputs": {"project", "isolation"},
+    "fingerprints": {"project", "transport"},
+    "checkpoint": LEAVES | CODE | {"tasks"},
     "tasks": LEAVES | CODE,
-    "backends": {"errors", "generators", "machine", "wording", "project", "transport", "isolation"},
-    "engine": LEAVES | CODE | {"tasks", "backends"},
+    "backends": {
+        "errors",
+        "generators",
+        "machine",
+        "wording",
+        "project",
+        "transport",
+        "isolation",
+        "inputs",
+    },
+    "engine": LEAVES | CODE | {"tasks", "backends", "checkpoint"},
     "report": {"records", "stats", "wording"},
-    "api": LEAVES | {"backends", "engine", "report", "stats", "tasks"} | CODE,
+    "api": LEAVES | {"checkpoint", "backends", "engine", "report", "stats", "tasks"} | CODE,
     "bench": {"machine", "report", "transport"},
-    "cli": LEAVES | {"api", "bench", "engine", "report", "tasks"},
+    "cli": LEAVES | {"api", "bench", "checkpoint", "report", "tasks"},
 }
 
 
@@ -52,7 +64,7 @@ def test_the_engine_knows_no_backend_and_no_estimator():
         "backends.protocol",
         "tasks.ambient",
         "tasks.assignment",
-        "tasks.recipe",
+        "tasks.job",
     }
 
 

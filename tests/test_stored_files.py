@@ -17,8 +17,9 @@ from numpy.testing import assert_allclose
 from sklearn import model_selection
 from sklearn.linear_model import Ridge
 
-from foldpar.engine.checkpoint_file import CheckpointFile
+from foldpar.checkpoint.file import CheckpointFile
 from foldpar.transport.stored import load_stored
+from support import as_in_a_new_process
 
 RELEASE = Path(__file__).with_name("data") / "release-0.1.0"
 CALLS = runpy.run_path(str(RELEASE / "stored_calls.py"))
@@ -85,7 +86,7 @@ def test_a_saved_comparison_and_executor(saved):
 def test_a_stored_run_of_library_estimators_resumes(name, folder, saved, monkeypatch):
     for library, version in [(np, "2.4.6"), (scipy, "1.17.1"), (sklearn, "1.9.1")]:
         monkeypatch.setattr(library, "__version__", version)
-    np.random.set_bit_generator(np.random.MT19937())  # unseeded, as in a new process
+    as_in_a_new_process()
     found, expected = CALLS[name](folder), saved[name]
     if name in ("search", "comparison"):
         found, expected = (

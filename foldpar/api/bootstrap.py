@@ -62,7 +62,7 @@ def bootstrap_score(
     scorer = metrics.check_scoring(estimator, scoring)
     if named_scorers(scorer):
         raise ValueError("bootstrap_score takes one metric.")
-    with Run(title_of(estimator), executor, None, X, y, groups) as run:
+    with Run(title_of(estimator), executor, None, X, y, groups, dict(locals())) as run:
         data, cv = run.data, Bootstrap(n_resamples, random_state)
         options = {"cv": cv, "scorer": scorer, "params": None, "error_score": "raise"}
         fits = Fits(run, "bootstrap_score", estimator, **options)

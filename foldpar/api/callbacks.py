@@ -9,10 +9,10 @@ from typing import Any
 
 from foldpar.api.data import Data
 from foldpar.api.executor import Executor
-from foldpar.engine.job import Job
 from foldpar.sklearn_private import callback_metadata, root_callback_context
 from foldpar.tasks.data import FoldData
 from foldpar.tasks.estimator import EstimatorRecipe
+from foldpar.tasks.job import Job
 from foldpar.tasks.recipe import Params
 
 

@@ -143,7 +143,7 @@ def _run(
         raise ValueError(
             "Only some models are classifiers, so their own scores differ: give scoring."
         )
-    with Run("comparison", executor, None, X, y, groups) as run:
+    with Run("comparison", executor, None, X, y, groups, dict(locals())) as run:
         splitter = choose_splitter(cv, run.data.y, groups, classifies=all(classifies))
         options: dict[str, Any] = {"cv": splitter, "params": None, "error_score": np.nan}
         every = [

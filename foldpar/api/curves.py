@@ -13,10 +13,10 @@ from foldpar.api.fits import Fits, announcer, report_failures, title_of
 from foldpar.api.routing import groups_of
 from foldpar.api.run import Run, whole
 from foldpar.api.splitting import Splitting
-from foldpar.engine.job import Job
 from foldpar.sklearn_private import absolute_sizes, check_arguments
 from foldpar.splits import RowShelf
 from foldpar.tasks.incremental import IncrementalRecipe
+from foldpar.tasks.job import Job
 
 _FIVE_SIZES = np.linspace(0.1, 1.0, 5)
 
@@ -56,7 +56,9 @@ def learning_curve(
     check_arguments("learning_curve", locals())
     if exploit_incremental_learning and not hasattr(estimator, "partial_fit"):
         raise ValueError("exploit_incremental_learning needs an estimator with partial_fit.")
-    with Run(title_of(estimator), executor, n_jobs, X, y, groups_of(groups, params)) as run:
+    with Run(
+        title_of(estimator), executor, n_jobs, X, y, groups_of(groups, params), dict(locals())
+    ) as run:
         fits = Fits(
             run,
             "learning_curve",
@@ -149,7 +151,9 @@ def validation_curve(
     candidates = [{param_name: value} for value in param_range]
     if not candidates:
         raise ValueError("param_range is empty.")
-    with Run(title_of(estimator), executor, n_jobs, X, y, groups_of(groups, params)) as run:
+    with Run(
+        title_of(estimator), executor, n_jobs, X, y, groups_of(groups, params), dict(locals())
+    ) as run:
         scorer = check_scoring(estimator, scoring)
         options = {"cv": cv, "scorer": scorer, "params": params, "error_score": error_score}
         fits = Fits(run, "validation_curve", estimator, **options)

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn.utils import indexable
 
-from foldpar.engine.job import Dataset
 from foldpar.sklearn_private import count_rows
 from foldpar.tasks.data import Labels, Metadata, Table
+from foldpar.tasks.job import Dataset
 from foldpar.transport.parcel import Cargo
 
 _NEVER_SLICED = ("X_val", "y_val", "sample_weight_val")

@@ -36,6 +36,9 @@ class Executor:
         Further attempts at a fold that killed its worker. An exception is never retried.
     checkpoint : path, optional
         A directory for finished folds. A run that is repeated does only what is missing.
+    version : str, optional
+        Vouches for your code and for the files that it reads: with a checkpoint, edits to them no
+        longer prevent reuse. Data, splits, parameters and settings still count.
     random_state : int, optional
         Decides each fold's seed; by default it is drawn from NumPy's global generator.
     share_work : bool, default=True
@@ -58,6 +61,7 @@ class Executor:
     fold_timeout: float | None = None
     retries: int = 1
     checkpoint: str | os.PathLike[str] | None = None
+    version: str | None = None
     random_state: int | None = None
     share_work: bool = True
     devices: Sequence[int] | None = None
@@ -166,6 +170,7 @@ _CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
     ),
     "retries": (_is_whole, "an integer that is not negative"),
     "checkpoint": (lambda v: v is None or isinstance(v, str | os.PathLike), "None or a path"),
+    "version": (lambda v: v is None or isinstance(v, str), 'None or a string, such as "v1"'),
     "random_state": (
         lambda v: v is None or _is_whole(v),
         "None or an integer that is not negative",

@@ -16,10 +16,10 @@ from sklearn.utils import get_tags
 from foldpar.api.routing import route, scoring_of
 from foldpar.api.run import Run
 from foldpar.api.splitting import Splitting, choose_splitter, classes_to_watch, split
-from foldpar.engine.job import Job
 from foldpar.records import FoldRecord, NoScoreError, by_metric
 from foldpar.tasks.data import check_kernel
 from foldpar.tasks.estimator import EstimatorRecipe
+from foldpar.tasks.job import Job
 from foldpar.tasks.recipe import Params, Recipe
 from foldpar.tasks.sharing.rule import Spec
 
@@ -42,7 +42,7 @@ def job_of(
         splitting.splits,
         seed,
         run.title,
-        time_ordered=splitting.scheme.is_time_ordered,
+        chronology=splitting.chronology,
         failed_score=math.nan if raises else error_score,
         raises=raises,
         **options,

@@ -16,10 +16,10 @@ from foldpar.api.result import CVResult
 from foldpar.api.run import Run, whole
 from foldpar.api.search_table import SearchTable, SearchViews
 from foldpar.api.splitting import Splitting, choose_splitter, is_fold_count, split
-from foldpar.engine.job import Job
 from foldpar.records import FoldRecord
 from foldpar.report.document import Document, Printable
 from foldpar.tasks.function import Fold, FunctionRecipe
+from foldpar.tasks.job import Job
 from foldpar.tasks.splitters import class_codes
 
 
@@ -55,7 +55,7 @@ def run_folds(
     -------
     CVResult
     """
-    with Run(_name_of(function), executor, None, X, y, groups) as run:
+    with Run(_name_of(function), executor, None, X, y, groups, dict(locals())) as run:
         job, splitting, _ = _describe(run, function, cv, error_score)
         (records,) = run.execute([whole(job)])
     folds = [records[0, index] for index in job.splits]
@@ -127,7 +127,7 @@ def search_folds(
     SearchResult
     """
     sign = 1 if greater_is_better else -1
-    with Run(_name_of(function), executor, None, X, y, groups) as run:
+    with Run(_name_of(function), executor, None, X, y, groups, dict(locals())) as run:
         with run.draws.of("candidates"):
             candidates = _candidates(params, n_iter, run.executor.random_state)
         job, splitting, splitter = _describe(run, function, cv, error_score)

@@ -13,13 +13,14 @@ from foldpar.api.executor import Executor
 from foldpar.api.fits import Fits
 from foldpar.api.run import Draws, Run, whole
 from foldpar.api.search import GridSearchCV, RandomizedSearchCV
-from foldpar.engine.job import Job, Plan, Records, Wave
+from foldpar.engine.job import Plan, Records, Wave
 from foldpar.generators import generators_kept, seed_generators
 from foldpar.isolation.turns import my_turn
 from foldpar.records import Failure, FoldRecord
 from foldpar.sklearn_private import check_parameters, has_callbacks
 from foldpar.tasks.data import FoldData, Table
 from foldpar.tasks.estimator import EstimatorRecipe, OuterFoldRecipe
+from foldpar.tasks.job import Job
 
 
 def _is_search(estimator: Any) -> bool:
@@ -56,7 +57,7 @@ def _outer_fold(fits: Fits, job: Job, index: int) -> Plan[Records]:
     run, search = fits.run, detached(fits.estimator)
     own = Executor.of(fits.estimator.executor)
     labels = job.data.labels.content
-    fold = FoldData(Table(run.data.X), labels, job.splits[index], index, job.seed, job.time_ordered)
+    fold = FoldData(Table(run.data.X), labels, job.splits[index], index, job.seed, job.chronology)
     try:
         check_parameters(search)
         with my_turn(), generators_kept():

@@ -44,7 +44,9 @@ def permutation_test_score(
     pvalue : float
     """
     check_arguments("permutation_test_score", locals())
-    with Run(title_of(estimator), executor, n_jobs, X, y, groups_of(groups, params)) as run:
+    with Run(
+        title_of(estimator), executor, n_jobs, X, y, groups_of(groups, params), dict(locals())
+    ) as run:
         scorer = check_scoring(estimator, scoring)
         options = {"cv": cv, "scorer": scorer, "params": params, "error_score": "raise"}
         fits = Fits(run, "permutation_test_score", estimator, **options)

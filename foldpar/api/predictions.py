@@ -43,7 +43,7 @@ def cross_val_predict(
     """
     check_arguments("cross_val_predict", locals())
     executor, groups = nested.executor_of(estimator, executor), groups_of(groups, params)
-    with Run(title_of(estimator), executor, n_jobs, X, y, groups) as run:
+    with Run(title_of(estimator), executor, n_jobs, X, y, groups, dict(locals())) as run:
         options = {"cv": cv, "scorer": None, "params": params, "error_score": "raise"}
         fits = Fits(run, "cross_val_predict", estimator, **options)
         splitting = fits.split()

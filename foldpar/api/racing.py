@@ -10,10 +10,11 @@ import numpy as np
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from foldpar.api.run import Run
-from foldpar.engine.job import Job, Plan, Records, Wave
+from foldpar.engine.job import Plan, Records, Wave
 from foldpar.records import FoldRecord
 from foldpar.stats import racing
 from foldpar.stats.scheme import Scheme
+from foldpar.tasks.job import Job
 
 
 def check_race(splitter: Any, scheme: Scheme) -> None:

@@ -15,12 +15,13 @@ from foldpar.api.data import dask_home, gather, gather_on_cluster
 from foldpar.api.executor import Executor
 from foldpar.api.placement import open_backend, settle
 from foldpar.backends.serial import SerialBackend
-from foldpar.engine.checkpoint import Checkpoint
-from foldpar.engine.job import Job, Plan, Records, Wave
+from foldpar.checkpoint.store import Checkpoint
+from foldpar.engine.job import Plan, Records, Wave
 from foldpar.engine.loop import Engine
 from foldpar.engine.progress import Progress
 from foldpar.isolation.turns import my_turn
 from foldpar.records import RunSummary
+from foldpar.tasks.job import Job
 
 
 @dataclass
@@ -29,13 +30,12 @@ class Draws:
 
     random_state: int | None
     checkpoint: Checkpoint | None = None
-    subject: Any = None
 
     @contextlib.contextmanager
     def of(self, what: str) -> Iterator[None]:
         with my_turn(), contextlib.ExitStack() as stack:
             if self.checkpoint:
-                stack.enter_context(self.checkpoint.replaying(self.subject, what))
+                stack.enter_context(self.checkpoint.draws.replaying(what))
             yield
 
     def seed(self) -> int:
@@ -50,7 +50,7 @@ class Run:
     """A context manager. On leaving it, running fits are stopped and finished ones are stored."""
 
     def __init__(
-        self, title: str, executor: Any, n_jobs: int | None, X: Any, y: Any, groups: Any
+        self, title: str, executor: Any, n_jobs: int | None, X: Any, y: Any, groups: Any, call: Any
     ) -> None:
         self._started = time.perf_counter()
         self.title = title
@@ -61,7 +61,8 @@ class Run:
             cleanup.callback(self._progress.close)
             self._checkpoint = None
             if settings.checkpoint is not None:
-                self._checkpoint = Checkpoint(Path(settings.checkpoint).expanduser())
+                folder = Path(settings.checkpoint).expanduser()
+                self._checkpoint = Checkpoint(folder, settings.version, self._progress.say)
                 cleanup.callback(self._checkpoint.close)
             home = dask_home(X, y, groups)
             if home is None:  # bad data is refused before anything is started for it
@@ -75,14 +76,22 @@ class Run:
             if home is not None:
                 digest = self._checkpoint is not None
                 self.data = gather_on_cluster(self._backend, X, y, groups, digest=digest)
-            subject = self._checkpoint and (title, self.data.shipped.digest)
-            self.draws = Draws(settings.random_state, self._checkpoint, subject)
+            if self._checkpoint:
+                arguments = {
+                    k: v for k, v in call.items() if k not in ("X", "y", "groups", "executor")
+                }
+                self._checkpoint.begin(
+                    title, self.data.shipped, arguments, self._backend.first_changed
+                )
+            self.draws = Draws(settings.random_state, self._checkpoint)
             self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> Run:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: object, *_: object) -> None:
+        if self._checkpoint and error is None:
+            self._checkpoint.draws.finish()
         self._cleanup.close()
 
     @property

@@ -91,7 +91,9 @@ class _Search(SearchViews):
             groups = self._groups_from(fold)
         reports = has_callbacks(self)
         executor = in_the_caller(self.executor, self.n_jobs) if reports else self.executor
-        with Run(title_of(self), executor, self.n_jobs, X, y, groups) as run:
+        with Run(
+            title_of(self), executor, self.n_jobs, X, y, groups, self.get_params(False) | params
+        ) as run:
             set_up = self._set_up(run, params, run.draws)
             reporter = Reporter(self, run.data, params) if reports else None
             root = reporter and reporter.task(reporter.root, (X, y), np.arange(run.data.n_rows))

@@ -35,6 +35,7 @@ class SearchTable:
     sign: int = 1  # -1 where lower scores are better
     metric: str = ""  # the one that decides
     best: int | None = None
+    is_adaptive: bool = False  # later candidates were chosen by the scores of earlier ones
 
     def __post_init__(self) -> None:
         self.records = dict(sorted(self.records.items()))
@@ -112,6 +113,9 @@ class SearchTable:
             )
 
     def corrected_score(self) -> float:
+        """NaN unless the folds are exchangeable, and the candidates were fixed in advance."""
+        if self.is_adaptive or self.scheme.is_time_ordered:
+            return math.nan
         scores = self.scores(self.metric)[~self._has_failed(self.metric)]
         return self.sign * corrected_score(self.sign * scores, self.scheme.n_repeats)
 

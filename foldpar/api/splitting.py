@@ -13,7 +13,7 @@ from sklearn import model_selection
 from sklearn.base import is_classifier
 
 from foldpar.sklearn_private import count_rows, take_rows
-from foldpar.splits import RowShelf, Split
+from foldpar.splits import Chronology, RowShelf, Split
 from foldpar.stats.scheme import Kind, Scheme
 from foldpar.tasks.splitters import class_codes
 from foldpar.wording import counted
@@ -22,6 +22,10 @@ from foldpar.wording import counted
 class Splitting(NamedTuple):
     splits: dict[int, Split]
     scheme: Scheme
+
+    @property
+    def chronology(self) -> Chronology | None:
+        return Chronology(self.scheme.gap) if self.scheme.is_time_ordered else None
 
 
 def is_fold_count(cv: Any) -> bool:
@@ -88,7 +92,32 @@ def split(
     survey = _Survey(n_rows, classes, shelf or RowShelf(n_rows))
     survey.add_all(splitter.split(X, y, **params))
     _warn_of_unseen(survey.with_unseen, len(survey.splits))
-    return Splitting(survey.splits, survey.scheme(name, getattr(splitter, "n_repeats", 1)))
+    scheme = survey.scheme(name, getattr(splitter, "n_repeats", 1))
+    is_random = type(splitter).__module__.startswith(("sklearn.", "foldpar.")) and "Shuffle" in name
+    if scheme.kind == "resampled" and not is_random and _walks_forward(survey.splits):
+        scheme = scheme._replace(kind="time-ordered", is_time_ordered=True, gap=None)
+    return Splitting(survey.splits, scheme)
+
+
+def _walks_forward(numbered: dict[int, Split]) -> bool:
+    """Whether they can be ordered so that training moves on, and no row is tested after it."""
+    splits = list(numbered.values())
+    if sum(each.train is None for each in splits) > 1:  # each trains on the other's test rows
+        return False
+    by_size = sorted(splits, key=lambda each: each.n_train)
+    return any(map(_is_in_time_order, (splits, splits[::-1], by_size)))
+
+
+def _is_in_time_order(splits: list[Split]) -> bool:
+    trained, used = np.zeros((2, splits[0].n_rows), dtype=bool)
+    has_moved_on = False
+    for position, each in enumerate(splits):
+        train, test = each.indices()
+        has_moved_on |= position > 0 and bool(used[train].any() and not trained[train].all())
+        trained[train] = used[train] = used[test] = True
+        if trained[test].any():
+            return False
+    return has_moved_on
 
 
 class _Survey:
@@ -98,7 +127,7 @@ class _Survey:
         self._n_rows, self._classes = n_rows, classes
         self._shelf = shelf
         self._hasher = hashlib.sha256()
-        self._is_time_ordered, self._repeats_rows = True, False
+        self._gap, self._repeats_rows = n_rows, False  # negative unless the test rows come last
 
     def add_all(self, pairs: Iterable[tuple[Any, Any]]) -> None:
         for index, (train, test) in enumerate(pairs):
@@ -106,7 +135,8 @@ class _Survey:
             test = self._checked(test, f"The test part of fold {index}")
             stored = self.splits[index] = self._shelf.split(train, test)
             self._hasher.update(stored.digest())
-            self._is_time_ordered = self._is_time_ordered and bool(train.max() < test.min())
+            if self._gap >= 0:
+                self._gap = min(self._gap, int(test.min() - train.max()) - 1)
             if stored.train is not None and not self._repeats_rows:
                 self._repeats_rows = bool(np.bincount(train).max() > 1)
             if self._classes is not None:
@@ -139,16 +169,16 @@ class _Survey:
         kind: Kind = "resampled"
         if len(splits) == 1:
             kind = "single"
-        elif self._is_time_ordered:
+        elif self._gap >= 0:
             kind = "time-ordered"
         elif self._repeats_rows or name == "Bootstrap":
             kind = "bootstrap"
         elif n_tested == len(splits) == self._n_rows and all(s.train is None for s in splits):
             kind = "leave-one-out"
         ratio = n_tested / sum(each.n_train for each in splits)
-        ordered = self._is_time_ordered and not (kind == "single" and self._is_sorted_by_class())
-        digest = self._hasher.digest()
-        return Scheme(name, kind, len(splits), self._n_rows, ratio, n_repeats, ordered, digest)
+        ordered = self._gap >= 0 and not (kind == "single" and self._is_sorted_by_class())
+        digest, gap = self._hasher.digest(), max(self._gap, 0)
+        return Scheme(name, kind, len(splits), self._n_rows, ratio, n_repeats, ordered, digest, gap)
 
     def _is_sorted_by_class(self) -> bool:
         """Then the test rows come last because two files were joined, and not because of time."""

@@ -74,7 +74,7 @@ def cross_validate(
             f"{title_of(estimator)} has no {return_predictions!r}."
         )
     executor, groups = nested.executor_of(estimator, executor), groups_of(groups, params)
-    with Run(title_of(estimator), executor, n_jobs, X, y, groups) as run:
+    with Run(title_of(estimator), executor, n_jobs, X, y, groups, dict(locals())) as run:
         scorer = check_scoring(nested.detached(estimator), scoring)
         options = {"cv": cv, "scorer": scorer, "params": params, "error_score": error_score}
         fits = Fits(run, "cross_validate", estimator, **options)

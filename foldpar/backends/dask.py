@@ -6,6 +6,8 @@ import asyncio
 import concurrent.futures
 import contextlib
 import errno
+import json
+import os
 import pickle
 import queue
 import time
@@ -24,6 +26,7 @@ from foldpar.backends.dask_news import Inbox, Listener
 from foldpar.backends.dask_supply import RemoteParcel, Supply
 from foldpar.backends.devices import GpuPolicy
 from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
+from foldpar.inputs.stamps import Input
 from foldpar.transport.parcel import Cargo
 from foldpar.wording import counted, duration
 
@@ -141,6 +144,13 @@ class DaskBackend(Backend):
             self.poll(0.002)  # raises if the scheduler is lost
         with import_errors_explained():
             return fetching.result()
+
+    def first_changed(self, inputs: list[Input]) -> int | None:
+        function = "foldpar.inputs.stamps:first_changed_in"
+        found: int | None = self.fetch(
+            self.cluster.submit(function, json.dumps(inputs), os.getcwd())
+        )
+        return found
 
     @staticmethod
     def parcel_of(frames: Any, label: bytes) -> RemoteParcel:

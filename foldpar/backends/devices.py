@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import socket
 import sys
 from collections.abc import Sequence
 
-from foldpar import machine
+from foldpar.backends.gpus import visible_gpus
 from foldpar.transport.parcel import Cargo
 
 _GPU_LIBRARIES = {"cuml", "cupy", "jax", "keras", "lightning", "skorch", "tensorflow", "torch"}
@@ -37,43 +36,15 @@ class GpuPolicy:
 
 def choose(devices: Sequence[int] | None) -> list[str]:
     """The GPUs that `devices` means, counting within those that are visible."""
-    visible = machine.gpus()
+    visible = visible_gpus()
     if devices is None:
         return visible
-    if not visible and not machine.gpus_are_listed():
-        return [str(device) for device in devices]
     if max(devices, default=-1) >= len(visible):
         raise ValueError(
             f"devices={list(devices)} counts from 0 within the visible GPUs, and only these are "
-            f"visible (see CUDA_VISIBLE_DEVICES): {visible}."
+            f"visible (see CUDA_VISIBLE_DEVICES and `nvidia-smi -L`): {visible}."
         )
     return [visible[device] for device in devices]
-
-
-class Claim:
-    """One GPU, held against every other foldpar process on this machine until it is released."""
-
-    def __init__(self, gpu: str) -> None:
-        self.gpu = gpu
-        # A name that the kernel frees however its holder dies. Nothing can connect to it.
-        self._name = socket.socket(socket.AF_UNIX)
-        try:
-            self._name.bind(f"\0foldpar-gpu-{gpu}")
-        except OSError:
-            self.release()
-            raise
-
-    @classmethod
-    def any_of(cls, gpus: Sequence[str]) -> Claim | None:
-        for gpu in gpus:
-            try:
-                return cls(gpu)
-            except OSError:
-                continue
-        return None
-
-    def release(self) -> None:
-        self._name.close()
 
 
 def may_have_used_gpu() -> bool:

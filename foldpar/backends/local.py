@@ -14,7 +14,7 @@ from typing import Any
 from foldpar import machine
 from foldpar.backends import devices
 from foldpar.backends.parcel_file import ParcelFile
-from foldpar.backends.pool import pool, surroundings
+from foldpar.backends.pool import most_slots, pool, surroundings
 from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
 from foldpar.backends.seating import Seat, seat
 from foldpar.backends.slot import Order, Slot, wind_down
@@ -35,7 +35,7 @@ class LocalBackend(Backend):
         self._cores = machine.cores()
         self._waiting: list[Batch] = []
         self._running: dict[int, Seat] = {}
-        self._files: dict[str, ParcelFile] = {}
+        self._files: dict[str, ParcelFile] = {}  # of the latest batch
         self._worker_bytes = _BARE_WORKER_BYTES
         self._memory_checked_at, self._memory_allows = -1.0, 1
         self._most_at_once = 0
@@ -58,9 +58,9 @@ class LocalBackend(Backend):
         if gpus:
             slots = min(len(gpus), self._n_jobs or len(gpus))
         elif self._n_jobs:
-            slots = self._n_jobs
+            slots = most_slots(self._n_jobs)
         else:
-            allowed = self._workers_that_fit()
+            allowed = most_slots(min(self._workers_that_fit(), 2 * cores))
             slots = min(cores, allowed)
             overflow = min(slots - 1, allowed - slots) if own else 0
         with contextlib.suppress(KeyError, ValueError):
@@ -106,7 +106,7 @@ class LocalBackend(Backend):
     def _files_of(self, cargo: Sequence[Cargo]) -> list[ParcelFile]:
         frames = {each.parcel.token: each.parcel.frames for each in cargo}
         if not frames.keys() <= self._files.keys():
-            self._files |= {file.token: file for file in pool.files(list(frames), frames.get)}
+            self._files = {file.token: file for file in pool.files(list(frames), frames.get)}
         return [self._files[each.parcel.token] for each in cargo]
 
     def poll(self, timeout: float) -> list[Event]:

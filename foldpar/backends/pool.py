@@ -14,12 +14,14 @@ from typing import Any
 
 import psutil
 
+from foldpar import machine
 from foldpar.backends.parcel_file import ParcelFile
-from foldpar.backends.slot import Slot
+from foldpar.backends.slot import DESCRIPTORS_OF_A_SLOT, Slot
 
 _IDLE_SECONDS = 300
 _LEAK_BYTES = 2**29
 _MOST_FILES = 32
+_SPARE_DESCRIPTORS = 192  # for those files, and for the rest of the program
 _VOLATILE = {"PYTEST_CURRENT_TEST", "COLUMNS", "LINES", "_"}
 
 
@@ -34,6 +36,14 @@ def surroundings() -> Any:
     """What a new worker would inherit. When that changes, warm workers are out of date."""
     variables = {name: value for name, value in os.environ.items() if name not in _VOLATILE}
     return os.getcwd(), list(sys.path), variables
+
+
+def most_slots(wanted: int) -> int:
+    """So many, or as many as the limit on open files allows once it has been raised."""
+    limit = machine.allow_open_files(wanted * DESCRIPTORS_OF_A_SLOT + _SPARE_DESCRIPTORS)
+    return min(
+        wanted, max(1, (limit - min(_SPARE_DESCRIPTORS, limit // 2)) // DESCRIPTORS_OF_A_SLOT)
+    )
 
 
 class Pool:
@@ -74,6 +84,7 @@ class Pool:
                 if self._slots[slot].surroundings == inherited and slot.is_alive():
                     return slot
                 self._retire(slot)
+            most_slots(len(self._slots) + 1)
             slot = Slot(n_threads, variables)
             self._slots[slot] = _History(inherited)
             return slot

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
+from foldpar.inputs.stamps import Input, first_changed
 from foldpar.transport.parcel import Cargo
 
 WORKER_NAME = "foldpar-worker"  # of a worker's process
@@ -71,6 +72,10 @@ class Backend(Protocol):
 
     def poll(self, timeout: float) -> list[Event]:
         """Wait for events, for about `timeout` seconds at most."""
+
+    def first_changed(self, inputs: list[Input]) -> int | None:
+        """The position of the first that, as workers see it, is not as it was stamped."""
+        return first_changed(inputs)
 
     def salvage(self) -> list[Message]:
         """When a call is broken off: what was yielded and is not here yet, if it comes quickly."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from foldpar.backends.devices import Claim
+from foldpar.backends.gpus import Claim
 from foldpar.backends.parcel_file import ParcelFile
 from foldpar.backends.pool import pool
 from foldpar.backends.slot import Order, Slot

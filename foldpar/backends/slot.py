@@ -17,6 +17,7 @@ from typing import Literal, NamedTuple
 import psutil
 from joblib.externals.loky.backend import get_context
 
+from foldpar import machine
 from foldpar.backends import threads
 from foldpar.backends.parcel_file import ParcelFile
 from foldpar.backends.pieces import (
@@ -37,6 +38,7 @@ from foldpar.project.importer import FOLDER_VARIABLE
 # Dask's nannies make that worse still for the processes below them.
 _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": str(2**27)}
 _MESSAGES_AT_ONCE = 500
+DESCRIPTORS_OF_A_SLOT = 3  # in its parent
 _GRACE_SECONDS = 0.4  # a killed worker takes a second or more to replace
 
 
@@ -85,8 +87,6 @@ class Slot:
         self.ending: Ending | None = None
         self.start_seconds = 0.0  # the longest wait for a first fit, which is for imports
         self._statistics = psutil.Process(self.pid)
-        self._channel = socket.socket(fileno=os.dup(self.connection.fileno()))
-        self._channel.setblocking(True)
         self._poller = select.poll()
         self._poller.register(self.connection, select.POLLIN)
         self._is_ready = False
@@ -104,11 +104,12 @@ class Slot:
     def _send(self) -> None:
         files = {file.token: file for file in self._files}
         layout = [(file.token, file.sizes) for file in self._files]
-        with self._talking():
+        with self._talking(), socket.socket(fileno=os.dup(self.connection.fileno())) as channel:
+            channel.setblocking(True)
             self.connection.send((self._order.call, self._order.threads, layout))
             for token, file in files.items():
                 if token not in self._held:
-                    socket.send_fds(self._channel, [b"f"], [file.descriptor])
+                    socket.send_fds(channel, [b"f"], [file.descriptor])
             self._held, self._files = set(files), ()
 
     @contextlib.contextmanager
@@ -176,7 +177,7 @@ class Slot:
         self.kill()
         detail = f"the worker exited with status {code}"
         if code < 0:
-            name = signal.Signals(-code).name if -code < signal.SIGRTMIN else "a signal"
+            name = next((each.name for each in signal.Signals if each == -code), "a signal")
             hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
             detail = f"the worker was killed by {name} (signal {-code}){hint}"
         if self._heard_at is None:
@@ -188,11 +189,7 @@ class Slot:
         return not self.connection.closed and bool(self._process.is_alive())
 
     def private_memory(self) -> int:
-        try:
-            memory = self._statistics.memory_info()
-        except psutil.Error:
-            return 0
-        return int(memory.rss - getattr(memory, "shared", 0))
+        return machine.private_memory(self._statistics)
 
     def kill(self) -> None:
         """End the process and all that it started."""
@@ -209,7 +206,7 @@ class Slot:
 
     def disown(self) -> None:
         """Let go of the process, as a forked copy of its parent must."""
-        for each in (self.connection, self._channel, self._lifeline):
+        for each in (self.connection, self._lifeline):
             each.close()
 
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
-from foldpar.engine.checkpoint import Checkpoint
-from foldpar.engine.job import Job, Plan, Records, Wave
+from foldpar.checkpoint.store import Checkpoint
+from foldpar.engine.job import Plan, Records, Wave
 from foldpar.engine.progress import Progress
 from foldpar.engine.scheduler import Dispatch, Scheduler
 from foldpar.errors import CannotTravel
@@ -22,6 +22,7 @@ from foldpar.isolation.turns import my_turn
 from foldpar.records import Failure, FoldRecord, FoldWarning, RunSummary
 from foldpar.tasks.ambient import Ambient, warn_again
 from foldpar.tasks.assignment import Assignment, Sealed, Task
+from foldpar.tasks.job import Job
 from foldpar.transport.parcel import Cargo
 from foldpar.user_code.packing import CodeCargo, UserCode
 
@@ -199,11 +200,13 @@ class Engine:
         call = Assignment(
             tasks,
             job.seed,
-            job.time_ordered,
+            job.chronology,
             self._ambient,
             timed=bool(limit),
             spans_folds=job.spans_folds and not limit,
             patience=capacity.patience,
+            watches_inputs=bool(self.checkpoint and self.checkpoint.must_watch(job)),
+            notes_draws=bool(self.checkpoint and self.checkpoint.draws.has_drawn_seed),
         )
         cargo, threads = self._cargo_of(job), dispatch.threads
         self.backend.submit(Batch(dispatch.id, call, cargo, threads, limit, dispatch.seconds_left))
@@ -221,6 +224,8 @@ class Engine:
 
     def _take(self, batch: int, record: FoldRecord) -> None:
         _unseal(record, self._code.originals)
+        if self.checkpoint:
+            self.checkpoint.hear(record)
         failure, sent = record.failure, self._batches[batch]
         if failure and failure.stage == "setup" and isinstance(failure.exception, CannotTravel):
             self._make_way(sent, _exception_of(failure))  # type: ignore[arg-type]

@@ -10,6 +10,7 @@ import sys
 import tempfile
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -34,17 +35,23 @@ class Printed(NamedTuple):
             stream.flush()
 
 
-class _Spool:
+class Spool:
     """A nameless file that other processes append to. Unlike a pipe, it never blocks them."""
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile("ab+", buffering=0)  # noqa: SIM115
         self.descriptor, self._read = self._file.fileno(), 0
+        weakref.finalize(self, self._file.close)
 
     def take(self) -> bytes:
         size = os.fstat(self.descriptor).st_size
         start, self._read = self._read if self._read <= size else 0, size
         return os.pread(self.descriptor, size - start, start) if size > start else b""
+
+    def take_pickles(self) -> Iterator[Any]:
+        items = io.BytesIO(data := self.take())
+        while items.tell() < len(data):
+            yield pickle.load(items)
 
 
 class _Stream(io.RawIOBase):
@@ -72,8 +79,8 @@ class Output:
         self._send, self._pid, self._lock = send, os.getpid(), threading.RLock()
         self._source: str | None = None  # None while nothing is to be sent
         self._unfinished: dict[tuple[str, bool], bytes] = {}  # by stream, and whether native
-        self._of_children = _Spool()
-        self._native = {name: _Spool() for name in _DESCRIPTORS if take_descriptors}
+        self._of_children = Spool()
+        self._native = {name: Spool() for name in _DESCRIPTORS if take_descriptors}
         self._streams: dict[str, Any] = {}
         for name, spool in self._native.items():
             os.dup2(spool.descriptor, _DESCRIPTORS[name])
@@ -126,9 +133,8 @@ class Output:
         for name, spool in self._native.items():
             if data := spool.take():
                 self._write(name, data, is_native=True)
-        items = io.BytesIO(data := self._of_children.take())
-        while items.tell() < len(data):
-            self.send(pickle.load(items))
+        for item in self._of_children.take_pickles():
+            self.send(item)
 
     def _watch(self) -> None:
         while True:

@@ -144,6 +144,17 @@ SETTINGS: dict[str, dict[str, Setting]] = {
     },
 }
 
+_USUAL = {
+    ("torch", "dtype"): "float32",
+    ("torch", "precision"): "highest",
+    ("keras", "floatx"): "float32",
+    ("keras", "epsilon"): 1e-7,
+    ("keras", "image_data_format"): "channels_last",
+    ("keras", "policy"): "float32",
+    ("jax", "jax_enable_x64"): False,
+    ("jax", "jax_default_matmul_precision"): None,
+}
+
 Values = dict[str, dict[str, Any]]  # by library and setting
 
 
@@ -154,6 +165,12 @@ def read_settings() -> Values:
         for name, settings in SETTINGS.items()
         if is_loaded(name)
     }
+
+
+def unusual_arithmetic() -> dict[str, Any]:
+    """Those that change numbers, and are not as a new process has them."""
+    found = {(name, k): v for name in SETTINGS if is_loaded(name) for k, v in _read(name).items()}
+    return {".".join(k): found[k] for k, usual in _USUAL.items() if found.get(k, usual) != usual}
 
 
 def _read(library: str) -> dict[str, Any]:

@@ -14,8 +14,8 @@ from foldpar.isolation import holders
 from foldpar.isolation.copying import Copier, CopyBuffers, copy_buffers, holds_model
 from foldpar.isolation.survey import Survey
 from foldpar.project.ownership import loaded_user_modules
-from foldpar.transport.definitions import variables_of
-from foldpar.transport.kinds import ATOMS
+from foldpar.transport.definitions import new_cached, variables_of
+from foldpar.transport.kinds import ATOMS, cached_settings
 
 _MOST_LOADED = 128  # values of `lru_cache` functions that are remembered to hold a model, or none
 
@@ -24,7 +24,8 @@ class UserState:
     """Containers and records are refilled after a fold, if it changed them. Of models and of
     libraries' objects it gets copies, since nothing could undo a change to those.
 
-    With `models_only`, all other changes last, as they do between fits in scikit-learn.
+    With `models_only`, all other changes last, as they do between fits in scikit-learn. With
+    `reloads`, the folds have `lru_cache`s of their own, which start empty.
     """
 
     def __init__(
@@ -34,9 +35,11 @@ class UserState:
         models_only: bool,
         plain: Sequence[Any] = (),
         copy_buffers: CopyBuffers = copy_buffers,
+        reloads: bool = False,
     ) -> None:
         self._roots, self._models_only, self._copy_buffers = roots, models_only, copy_buffers
         self._plain = plain
+        self._own_caches: dict[Any, Any] | None = {} if reloads else None
         self._loaded: dict[int, tuple[Any, Copier | None]] = {}
         self._copies: list[Any] = []
         self._look()
@@ -135,6 +138,11 @@ class UserState:
     def _guarded(self, loader: Any) -> Any:
         """The cache keeps what it loaded untouched, and the fold gets a copy of any model."""
         copies: dict[int, tuple[Any, Any]] = {}
+        if self._own_caches is not None:
+            if loader not in self._own_caches:
+                empty = new_cached(loader.__wrapped__, loader.cache_parameters())
+                self._own_caches[loader] = loader if cached_settings(loader) else empty
+            loader = self._own_caches[loader]
 
         @functools.wraps(loader)
         def guarded(*arguments: Any, **keywords: Any) -> Any:

@@ -115,7 +115,7 @@ class Survey:
             found += self._hold(Attributes(cell, ["cell_contents"]))
         if bytecode.may_use_any_global(code):
             found += self._take_in_namespace(namespace)
-        if {"import_module", "__import__"} & bytecode.names_in(code):
+        if bytecode.may_import_any_module(code):
             found += loaded_user_modules().values()
         return found + [
             sys.modules.get(name.rsplit(".", cut)[0])

@@ -9,7 +9,7 @@ import ast
 import functools
 import linecache
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from foldpar.project.ownership import is_user_module
@@ -53,6 +53,19 @@ def effects_of(texts: list[Any]) -> Effects:
         if name.partition(".")[0] not in sys.stdlib_module_names  # `atexit`, above all
     ]
     return Effects(list(dict.fromkeys(assigned)), list(dict.fromkeys(registrations)))
+
+
+def library_attributes(assigned: Iterable[str]) -> dict[str, Any]:
+    """The present values. If an assignment never ran, that is the library's own."""
+    values = {}
+    for dotted in dict.fromkeys(assigned):
+        top, *way, name = dotted.split(".")
+        try:
+            owner = functools.reduce(getattr, way, sys.modules[top])
+            values[dotted] = vars(owner)[name] if isinstance(owner, type) else getattr(owner, name)
+        except (AttributeError, KeyError, ValueError):
+            continue
+    return values
 
 
 class _Parsed(NamedTuple):

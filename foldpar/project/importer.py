@@ -37,6 +37,14 @@ class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def has_imported(self) -> bool:
         return self in sys.meta_path
 
+    @property
+    def is_on_cluster(self) -> bool:
+        return bool(self._folder)
+
+    def is_a_copy(self, path: str) -> bool:
+        """Whether it is one of the caller's files or folders, as it was sent."""
+        return os.path.realpath(path).startswith(os.path.realpath(self._folder) + os.sep)
+
     def offer(
         self, sources: dict[str, Source], files: dict[str, bytes], withheld: Collection[str]
     ) -> None:

@@ -13,6 +13,10 @@ from pathlib import Path
 from types import ModuleType
 
 _TAME = {"foldpar", "numpy", "pandas", "polars", "pyarrow", "scipy", "sklearn"}
+_SYSTEM_FOLDERS = (
+    *("/bin/", "/dev/", "/lib/", "/proc/", "/sys/", "/usr/bin/", "/usr/lib/", "/etc/ssl/"),
+    os.path.join(sysconfig.get_path("scripts"), ""),
+)
 
 
 def is_tame(module: str) -> bool:
@@ -69,6 +73,13 @@ def is_user_path(path: str) -> bool:
         return False
     given = Path(path).absolute()
     return not any(each.name in _installed_in(each.parent) for each in (given, *given.parents))
+
+
+def is_of_the_system(folder: str) -> bool:
+    """Whether it belongs to the operating system or to a library, so holds none of the user's."""
+    whole = os.path.join(os.path.abspath(folder), "")
+    is_shared_memory = whole.startswith("/dev/shm/")
+    return (whole.startswith(_SYSTEM_FOLDERS) and not is_shared_memory) or not is_user_path(whole)
 
 
 def _installed_in(folder: Path) -> frozenset[str]:

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import functools
+import hashlib
 import importlib.util
 import logging
 import os
@@ -66,6 +68,17 @@ def _read(spec: ModuleSpec) -> Source | None:
 @functools.lru_cache(maxsize=4096)
 def compiled(text: bytes, path: str) -> CodeType:
     return compile(text, path, "exec", dont_inherit=True)
+
+
+@functools.lru_cache(maxsize=4096)
+def digest_of_source(text: bytes) -> bytes:
+    """Equal for sources that differ only in comments, docstrings and layout."""
+    tree = ast.parse(text)
+    for node in ast.walk(tree):
+        can_have_one = ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef
+        if isinstance(node, can_have_one) and ast.get_docstring(node) is not None:
+            del node.body[0]
+    return hashlib.sha256(ast.dump(tree).encode()).digest()
 
 
 def sources_of(names: Iterable[str]) -> tuple[dict[str, Source], set[str]]:

@@ -12,5 +12,6 @@ class Scheme(NamedTuple):
     n_rows: int
     test_to_train: float  # mean test size over mean training size
     n_repeats: int
-    is_time_ordered: bool  # every training row comes before every test row
+    is_time_ordered: bool  # each split tests only on what comes later than its training rows
     digest: bytes  # equal for equal splits
+    gap: int | None = 0  # rows between those two; None if the rows are not sorted by time

@@ -13,11 +13,12 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from foldpar.errors import CannotTravel
-from foldpar.generators import fold_seed, seed_generators, seeded_on_import
+from foldpar.generators import fold_seed, noting_draws, seed_generators, seeded_on_import
+from foldpar.inputs.watching import Watcher
 from foldpar.late_imports import around_imports
 from foldpar.project.importer import importer
 from foldpar.records import FIT_ERRORS, Failure, FoldRecord
-from foldpar.splits import Split
+from foldpar.splits import Chronology, Split
 from foldpar.tasks.ambient import Ambient, describe_warnings, recording_warnings
 from foldpar.tasks.data import FoldData, running_fold
 from foldpar.tasks.workplace import Workplace, workplace_of
@@ -25,6 +26,7 @@ from foldpar.transport.pickling import counterparts, dump_result
 from foldpar.transport.unpicklable import unpicklable_error
 
 Steps = Iterator[list[FoldRecord]]
+_NOTHING = contextlib.nullcontext()
 
 
 class Task(NamedTuple):
@@ -50,15 +52,17 @@ class Assignment:
 
     tasks: list[Task]
     run_seed: int
-    time_ordered: bool
+    chronology: Chronology | None
     ambient: Ambient
     timed: bool
     spans_folds: bool
     patience: float  # after this long, folds not yet begun are left to the scheduler
+    watches_inputs: bool
+    notes_draws: bool
 
     def __call__(self, parcels: Sequence[Any]) -> Steps:
         try:
-            self._place = workplace_of(parcels, self.ambient)
+            self._place = workplace_of(parcels, self.ambient, reloads=self.watches_inputs)
         except CannotTravel as error:
             (candidate, *_), ((index, _), *_) = self.tasks[0]
             record = FoldRecord(candidate, index, failure=Failure.of(error, index, "setup"))
@@ -67,6 +71,7 @@ class Assignment:
             return
         # Only now are the libraries loaded that define the classes.
         self._filters = self.ambient.resolve_filters()
+        self._watcher = Watcher(self.ambient.variables) if self.watches_inputs else None
         with self._place.around_batch():
             for records in self._run_tasks():
                 yield records
@@ -124,7 +129,7 @@ class Assignment:
 
     def _fold(self, index: int, split: Split) -> FoldData:
         X, labels = self._place.X, self._place.labels
-        return FoldData(X, labels, split, index, self.run_seed, self.time_ordered)
+        return FoldData(X, labels, split, index, self.run_seed, self.chronology)
 
     def _candidates(self, chosen: tuple[int, ...]) -> dict[int, Any]:
         return {each: self._place.candidates[each] for each in chosen}
@@ -145,12 +150,18 @@ class Assignment:
             with state.fresh() if state else contextlib.nullcontext():
                 models = state.models_digest() if state and watch_models else None
                 started, clock = time.time(), time.perf_counter()
-                with recording_warnings(self._filters) as caught:
+                with (
+                    recording_warnings(self._filters) as caught,
+                    self._watcher.watching() if self._watcher else _NOTHING as accesses,
+                    noting_draws() if self.notes_draws else _NOTHING as draws,
+                ):
                     records = next(steps, [])
                 if os.getpid() != process:
                     _end_forked_child(records)
                 if records:
                     _stamp(records, started, time.perf_counter() - clock, caught)
+                    records[0].accesses = accesses
+                    records[0].was_random = bool(draws and draws.has_drawn)
                     _finish(records, place)
                 return records, bool(state and watch_models and models != state.models_digest())
 

@@ -7,7 +7,7 @@ import datetime
 import numbers
 import pickle
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
@@ -18,7 +18,7 @@ import numpy as np
 
 from foldpar.generators import fold_seed
 from foldpar.isolation.copying import private_copy
-from foldpar.splits import Split, expand
+from foldpar.splits import Chronology, Split, expand
 
 _IMMUTABLE = (str, bytes, numbers.Number, np.generic, PurePath, datetime.date, type(None))
 _TABLE_LIBRARIES = ("numpy", "pandas", "polars", "pyarrow", "scipy", "torch")
@@ -26,6 +26,8 @@ _TABLE_LIBRARIES = ("numpy", "pandas", "polars", "pyarrow", "scipy", "torch")
 
 class Table:
     """Rows of any container that scikit-learn can index."""
+
+    fingerprint_tag = "Table"
 
     def __init__(self, values: Any) -> None:
         self.values = values
@@ -101,12 +103,17 @@ class Labels(NamedTuple):
 class Metadata:
     """Keyword arguments for `fit` or a scorer. Those with one value a row are sliced."""
 
+    fingerprint_tag = "Metadata"
+
     def __init__(self, per_row: dict[str, Any], whole: dict[str, Any]) -> None:
         self._per_row = {name: Table(values) for name, values in per_row.items()}
         self._whole = whole
 
     def __bool__(self) -> bool:
         return bool(self._per_row or self._whole)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([*self._per_row, *self._whole])
 
     def take(self, rows: np.ndarray) -> dict[str, Any]:
         sliced = {name: table.take(rows) for name, table in self._per_row.items()}
@@ -125,7 +132,7 @@ class FoldData:
     split: Split
     index: int
     run_seed: int
-    time_ordered: bool
+    chronology: Chronology | None
 
     @cached_property
     def seed(self) -> int:

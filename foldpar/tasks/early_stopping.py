@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from foldpar.sklearn_private import count_rows, drop_rounds_after, take_rows
 from foldpar.tasks.data import running_fold
-from foldpar.tasks.splitters import carve, fold_that_trains_on
+from foldpar.tasks.splitters import carve, carve_latest, fold_that_trains_on
 
 _GROUPS_LOST = (
     "EarlyStoppingEstimator was given only some of the fold's rows, so it cannot tell their "
@@ -85,7 +85,7 @@ class EarlyStoppingEstimator(MetaEstimatorMixin, BaseEstimator):
         model = booster = clone(self.estimator)
         preparation = []
         while isinstance(booster, Pipeline):
-            preparation += [Pipeline(booster.steps[:-1])] if len(booster) > 1 else []
+            preparation += booster.steps[:-1]
             step, booster = booster.steps[-1]
             params = {name.removeprefix(f"{step}__"): value for name, value in params.items()}
         fit_booster = _fitter_of(booster)
@@ -96,24 +96,24 @@ class EarlyStoppingEstimator(MetaEstimatorMixin, BaseEstimator):
             _Rows(*(None if each is None else take_rows(each, rows) for each in columns))
             for rows in self._divide(columns[0], columns[1], groups)
         )
-        for steps in preparation:  # they are the model's own steps, and are fitted in place
-            fit = fit._replace(X=steps.fit_transform(fit.X, fit.y))
-            watch = watch._replace(X=steps.transform(watch.X))
+        for _, step in preparation:  # they are the model's own, and are fitted in place
+            fit, watch = _prepared(step, fit, watch)
         self.best_iteration_ = int(fit_booster(booster, fit, watch, self.patience, params))
         self.estimator_: Any = model
         return self
 
     def _divide(self, X: Any, y: Any, groups: Any) -> tuple[np.ndarray, np.ndarray]:
         fold, n_rows = running_fold.get(), count_rows(X)
-        time_ordered = fold is not None and fold.time_ordered
         if groups is None and fold is not None:
             if fold_that_trains_on(X):
                 groups = fold.training_groups()
             elif fold.labels.groups.values is not None:
                 warnings.warn(_GROUPS_LOST, stacklevel=3)
+        if fold is not None and fold.chronology is not None:
+            rows = fold.rows("train") if fold_that_trains_on(X) else np.arange(n_rows)
+            return carve_latest(rows, self.validation_size, groups, fold.chronology)
         classes = y if is_classifier(self.estimator) else None
-        size, seed = self.validation_size, self.random_state
-        return carve(n_rows, size, classes, groups, seed, time_ordered=time_ordered)
+        return carve(n_rows, self.validation_size, classes, groups, self.random_state)
 
     def _fitted(self) -> Any:
         check_is_fitted(self)
@@ -148,6 +148,17 @@ class EarlyStoppingEstimator(MetaEstimatorMixin, BaseEstimator):
 
     def __sklearn_tags__(self) -> Any:
         return copy.deepcopy(get_tags(self.estimator))
+
+
+def _prepared(step: Any, fit: _Rows, watch: _Rows) -> tuple[_Rows, _Rows]:
+    if not hasattr(step, "fit_resample"):
+        steps = Pipeline([("step", step)])
+        fit = fit._replace(X=steps.fit_transform(fit.X, fit.y))
+        return fit, watch._replace(X=steps.transform(watch.X))
+    if fit.weights is not None or fit.offsets is not None:
+        raise ValueError(f"{type(step).__name__} changes the rows, so they cannot have weights.")
+    X, y = step.fit_resample(fit.X, fit.y)  # the validation rows stay as new data will be
+    return fit._replace(X=X, y=y), watch
 
 
 def _fitter_of(booster: Any) -> Any:

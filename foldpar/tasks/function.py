@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from foldpar.generators import seed_generators
+from foldpar.generators import note_draw, seed_generators
 from foldpar.isolation.copying import private_copy
 from foldpar.records import FIT_ERRORS, Failure, FoldRecord, Scores
 from foldpar.tasks.data import FoldData
@@ -31,17 +31,21 @@ class Fold:
     params : dict
         The candidate's parameters in `search_folds`, else empty.
     seed : int
-        The split's seed. The global generators have been seeded with it already.
+        The split's seed. The global generators have been seeded from it and from `params`.
     """
 
     def __init__(self, data: FoldData, params: Params) -> None:
         self._data = data
         self._kept: dict[str, Any] = {}
         self.index = data.index
-        self.seed = data.seed
         self.params = params
         self.train_indices = data.rows("train").copy()
         self.test_indices = data.rows("test").copy()
+
+    @cached_property
+    def seed(self) -> int:
+        note_draw()  # whatever it seeds is as random as the run's own seed
+        return self._data.seed
 
     @cached_property
     def X_train(self) -> Any:
@@ -63,7 +67,8 @@ class Fold:
         """Set some training rows aside, for early stopping.
 
         The split is stratified when y holds classes and keeps groups whole. Under a time-ordered
-        splitter it takes the last rows. Every candidate of a search gets the same rows.
+        splitter it takes the last rows and keeps the splitter's gap; it raises if the rows are not
+        sorted by time. Every candidate of a search gets the same rows.
 
         Parameters
         ----------
@@ -75,11 +80,14 @@ class Fold:
         X_fit, X_validation, y_fit, y_validation
             In the order of scikit-learn's `train_test_split`.
         """
-        from foldpar.tasks.splitters import carve  # loads scikit-learn
+        from foldpar.tasks.splitters import carve, carve_latest  # loads scikit-learn
 
         data, train = self._data, self._data.rows("train")
         y, groups = data.targets("train"), data.training_groups()
-        parts = carve(len(train), size, y, groups, self.seed, time_ordered=data.time_ordered)
+        if data.chronology is None:
+            parts = carve(len(train), size, y, groups, self.seed)
+        else:
+            parts = carve_latest(train, size, groups, data.chronology)
         X_fit, X_validation = (data.X.take(train[part]) for part in parts)
         y_fit, y_validation = (data.labels.y.take(train[part]) for part in parts)
         return X_fit, X_validation, y_fit, y_validation
@@ -99,6 +107,7 @@ class FunctionRecipe(Recipe):
 
     function: Callable[[Fold], Any]
     holds_state = True
+    identity_in_words = "the function"
 
     def run(self, fold: FoldData, candidates: dict[int, Params]) -> Iterator[FoldRecord]:
         for candidate, params in candidates.items():

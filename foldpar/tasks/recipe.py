@@ -16,6 +16,7 @@ class Recipe:
     """Fits and scores candidates. A failure is returned as a record; an exception ends the run."""
 
     holds_state = False  # then all that a fold changes is undone, and not just its models
+    identity_in_words = "the scoring, the metadata or what is returned"
 
     def run(self, fold: FoldData, candidates: dict[int, Params]) -> Iterator[FoldRecord]:
         """Yield one record for each candidate, in any order."""
@@ -44,4 +45,4 @@ class Recipe:
 
     def candidate_identity(self, params: Params) -> Any:
         """All that a record depends on through its candidate."""
-        return sorted(params.items())
+        return dict(sorted(params.items()))

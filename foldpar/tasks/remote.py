@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from sklearn.utils import indexable
 
+from foldpar.fingerprints.objects import Fingerprinter
 from foldpar.sklearn_private import count_rows
 from foldpar.tasks.data import Table
-from foldpar.transport.fingerprint import fingerprint
 from foldpar.transport.parcel import Cargo
 
 
@@ -19,5 +19,5 @@ def pack(X: Any) -> list[np.ndarray]:
 def describe(X: Any, frames: list[np.ndarray], digest: bool) -> tuple[int, bytes, bytes | None]:
     """The number of rows, the parcel's label and, for a checkpoint, a digest."""
     table = Table(*indexable(X))
-    found = fingerprint(table, read_files=True) if digest else None
+    found = Fingerprinter()(table, "features").digest if digest else None
     return count_rows(table.values), frames[0].tobytes(), found

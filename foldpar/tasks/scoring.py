@@ -109,6 +109,7 @@ class Scoring:
 
     metrics: dict[Any, Metric]
     error_score: Any
+    fingerprint_tag = "Scoring"
 
     @property
     def failed(self) -> Scores:

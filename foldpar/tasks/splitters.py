@@ -13,6 +13,7 @@ from sklearn.model_selection import BaseCrossValidator
 from sklearn.utils import check_random_state
 
 from foldpar.sklearn_private import count_rows
+from foldpar.splits import Chronology
 from foldpar.tasks.data import FoldData, running_fold
 
 _GROUP_DRAWS = 50  # random draws of whole groups, of which the most balanced is kept
@@ -48,27 +49,44 @@ def fold_that_trains_on(X: Any) -> FoldData | None:
 
 
 def carve(
-    n_rows: int, size: float, y: Any, groups: Any, random_state: Any, *, time_ordered: bool = False
+    n_rows: int, size: float, y: Any, groups: Any, random_state: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Rows to keep and about `size` rows to hold out, each in their stored order."""
-    wanted = _count(size, n_rows)
-    units = None if groups is None else _group_codes(groups)
-    held = np.zeros(n_rows, dtype=bool)
-    if time_ordered:
-        held[-wanted:] = True
-        if units is not None:
-            whole = np.isin(units, units[held])
-            # Groups that run through all of time cannot be kept whole; the order matters more.
-            held = held if whole.all() else whole
+    wanted, codes = _count(size, n_rows), class_codes(y)
+    codes = np.zeros(n_rows, dtype=int) if codes is None else codes
+    generator = check_random_state(random_state)
+    if groups is None:
+        held = np.zeros(n_rows, dtype=bool)
+        held[_stratified_rows(codes, wanted, generator)] = True
     else:
-        codes = class_codes(y)
-        codes = np.zeros(n_rows, dtype=int) if codes is None else codes
-        generator = check_random_state(random_state)
-        if units is None:
-            held[_stratified_rows(codes, wanted, generator)] = True
-        else:
-            held = np.isin(units, _balanced_groups(units, codes, wanted, generator))
+        units = _group_codes(groups)
+        held = np.isin(units, _balanced_groups(units, codes, wanted, generator))
     return np.flatnonzero(~held), np.flatnonzero(held)
+
+
+def carve_latest(
+    rows: np.ndarray, size: float, groups: Any, chronology: Chronology
+) -> tuple[np.ndarray, np.ndarray]:
+    """Likewise, by position in `rows`, for splits in time order. The splitter's gap is kept."""
+    if chronology.gap is None:
+        raise ValueError(
+            "These splits walk forward in time, so the validation rows must be the latest; but the "
+            "rows are not sorted by time, and foldpar has not been told their times. Sort the "
+            "data by time, or choose the rows by their times from fold.train_indices."
+        )
+    held = rows >= np.sort(rows)[-_count(size, len(rows))]
+    if groups is not None:
+        units = _group_codes(groups)
+        whole = np.isin(units, units[held])
+        # Groups that run through all of time cannot be kept whole; the order matters more.
+        held = held if whole.all() else whole
+    kept = ~held & (rows < rows[held].min() - chronology.gap) if chronology.gap else ~held
+    if not kept.any():
+        raise ValueError(
+            f"No training rows are left: of {len(rows)}, {held.sum()} are held out, after the "
+            f"splitter's gap of {chronology.gap}."
+        )
+    return np.flatnonzero(kept), np.flatnonzero(held)
 
 
 def _count(size: float, n_rows: int) -> int:

@@ -35,9 +35,9 @@ class Workplace:
     seals_results = False
     _is_tame: bool  # then its fits, which may be tiny, are not watched one by one
 
-    def __init__(self, parcels: Sequence[Any]) -> None:
+    def __init__(self, parcels: Sequence[Any], *, reloads: bool) -> None:
         self.recipe, self.candidates, self.X, self.labels, code = (each.content for each in parcels)
-        self._find_state(code.cache)
+        self._find_state(code.cache, reloads=reloads)
         self.originals: dict[int, Any] = code.originals
         if self.state and self.recipe.holds_state:
             # What a fold keeps must be set apart from the state, which is about to be put back.
@@ -83,7 +83,7 @@ class _Worker(Workplace):
     _code: LoadedCode | None = None
     _latest: Ambient | None = None
 
-    def __init__(self, parcels: Sequence[Parcel], ambient: Ambient) -> None:
+    def __init__(self, parcels: Sequence[Parcel], ambient: Ambient, *, reloads: bool) -> None:
         self._ambient = ambient
         *cargo, code = parcels
         is_new_call = self._take_on(ambient)
@@ -94,7 +94,7 @@ class _Worker(Workplace):
             if not code.label.user_code:
                 self.recipe, self.candidates, self.X, self.labels = (e.content for e in cargo)
                 return
-            loaded = self._load(code, is_new_call)
+            loaded = self._load(code, is_new_call, reloads)
             self.recipe, self.candidates, self.X, self.labels = map(loaded.open, cargo)
         self.originals, self._attributes = loaded.definitions, loaded.library_attributes
         self._find_state(loaded.cache, plain=loaded.tables, copy_buffers=loaded.copy_buffers)
@@ -113,11 +113,11 @@ class _Worker(Workplace):
         return latest is None or latest.call != ambient.call
 
     @staticmethod
-    def _load(parcel: Parcel, is_new_call: bool) -> LoadedCode:
+    def _load(parcel: Parcel, is_new_call: bool, reloads: bool) -> LoadedCode:
         before = _Worker._code
         is_new = before is None or before.parcel.token != parcel.token
         if before is None or is_new or is_new_call:
-            _Worker._code = LoadedCode(parcel, is_new=is_new)
+            _Worker._code = LoadedCode(parcel, is_new=is_new or reloads)
             if before and before.parcel.nbytes > _WORTH_COLLECTING:
                 del before
                 gc.collect()  # functions and their globals form cycles
@@ -158,5 +158,8 @@ class _Worker(Workplace):
         return output.current.of(source) if self._is_tame else self._as_in_the_caller(source)
 
 
-def workplace_of(parcels: Sequence[Any], ambient: Ambient) -> Workplace:
-    return Workplace(parcels) if isinstance(parcels[0], Unpacked) else _Worker(parcels, ambient)
+def workplace_of(parcels: Sequence[Any], ambient: Ambient, *, reloads: bool) -> Workplace:
+    """With `reloads`, the user's caches start empty, so that what fills them can be watched."""
+    if isinstance(parcels[0], Unpacked):
+        return Workplace(parcels, reloads=reloads)
+    return _Worker(parcels, ambient, reloads=reloads)

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import builtins
 import enum
-import functools
 import linecache
 import os
 import pickle
@@ -87,7 +86,7 @@ class UserCode:
         main = vars(sys.modules["__main__"])
         registrations = [eval(f"lambda: {each}", main) for each in done.registrations]
         roots = {
-            "settings": _library_attributes(assigned),
+            "settings": effects.library_attributes(assigned),
             "registrations": list(filter(_is_defined, registrations)) if self.extent() else [],
             "definitions": self.definitions,
         }
@@ -129,19 +128,6 @@ class CodeCargo(Cargo):
     def parcel(self) -> Parcel:
         code: UserCode = self.content
         return code.parcel_for(self._beside)
-
-
-def _library_attributes(assigned: Iterable[str]) -> dict[str, Any]:
-    """The present values. If an assignment never ran, that is the library's own."""
-    values = {}
-    for dotted in dict.fromkeys(assigned):
-        top, *way, name = dotted.split(".")
-        try:
-            owner = functools.reduce(getattr, way, sys.modules[top])
-            values[dotted] = vars(owner)[name] if isinstance(owner, type) else getattr(owner, name)
-        except (AttributeError, KeyError, ValueError):
-            continue
-    return values
 
 
 def _is_defined(function: FunctionType) -> bool:

@@ -99,4 +99,4 @@ def is_exactly(spec: Spec, package: str, *names: str) -> bool:
 
 def fits_in_memory(n_bytes: float) -> bool:
     """Whether every worker could take this much more, with room to spare."""
-    return n_bytes < 2**25 or 2 * n_bytes * machine.all_cores() < machine.free_memory()
+    return n_bytes < 2**25 or 2 * n_bytes * machine.cores() < machine.free_memory()

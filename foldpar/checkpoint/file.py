@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import hashlib
+import logging
 import sqlite3
 import threading
+import time
+import uuid
 import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 FILE_NAME = "checkpoint.sqlite"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _APPLICATION_ID = 0x666F6C64  # "fold"
 _WRITE_SECONDS = 0.25
-_LOCK_SECONDS = 120
+_LOCK_SECONDS = 120  # a read waits so long for another run's write
+_WRITE_LOCK_SECONDS = 0.5
+_WAITING = "waiting-*.sqlite"
 _PIECE_BYTES = 2**28  # SQLite's limit on a value is 10**9 bytes
 _IN_PIECES = b"pieces:"  # no pickle starts so
 
@@ -27,7 +32,15 @@ _TABLES = {
     "PRIMARY KEY (name, position)",
     "draws": "name BLOB PRIMARY KEY, state TEXT, checksum INTEGER",
     "runs": "name BLOB PRIMARY KEY, context BLOB, description TEXT, checksum INTEGER",
+    "attempts": "context BLOB, attempt BLOB, dependencies TEXT, checksum INTEGER, "
+    "PRIMARY KEY (context, attempt)",
+    "inputs": "attempt BLOB, position INTEGER, content BLOB, checksum INTEGER, "
+    "PRIMARY KEY (attempt, position)",
 }
+_SINCE_FORMAT_2 = ("attempts", "inputs")  # an older file gets them with its next write
+
+Row = tuple[Any, ...]
+_log = logging.getLogger("foldpar")
 
 
 class CheckpointError(OSError):
@@ -35,12 +48,17 @@ class CheckpointError(OSError):
 
 
 class CheckpointFile:
-    """Uses SQLite's rollback journal: its write-ahead log does not work over a network."""
+    """Uses SQLite's rollback journal: its write-ahead log does not work over a network.
+
+    With that journal, any open reader blocks all writes. Rows then go to small files of their own,
+    which count as part of the checkpoint until a run can move them in.
+    """
 
     def __init__(self, folder: Path, *, create: bool = True) -> None:
-        self.path = folder / FILE_NAME
+        self.path = folder.absolute() / FILE_NAME
         self._lock = threading.Lock()
-        self._waiting: list[tuple[str, tuple[Any, ...]]] = []
+        self._waiting: list[tuple[str, Row]] = []
+        self._set_aside: dict[Path, list[tuple[str, Row]]] = {}
         self._closing = threading.Event()
         self._writer: threading.Thread | None = None
         self._error: CheckpointError | None = None
@@ -55,17 +73,15 @@ class CheckpointFile:
             )
             try:
                 self._check_or_create()
+                for path in sorted(self.path.parent.glob(_WAITING)):
+                    self._read_set_aside(path)
             except BaseException:
                 self._database.close()
                 raise
 
     def _check_or_create(self) -> None:
-        if self._value("SELECT count(*) FROM sqlite_master") == 0:
-            with self._transaction():
-                for name, columns in _TABLES.items():
-                    self._database.execute(f"CREATE TABLE IF NOT EXISTS {name} ({columns})")
-                self._database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                self._database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        if not _tables_of(self._database):
+            _insert(self._database, [])
         version = self._value("PRAGMA user_version")
         if self._value("PRAGMA application_id") != _APPLICATION_ID:
             raise self._damaged("it is some other program's database")
@@ -80,12 +96,37 @@ class CheckpointFile:
     def _value(self, query: str) -> Any:
         return self._database.execute(query).fetchall()[0][0]
 
-    def read(self, table: str, **equal: bytes) -> list[tuple[Any, ...]]:
-        """The rows whose columns have these values."""
-        condition = " AND ".join([f"{column} = ?" for column in equal] or ["1"])
+    def _read_set_aside(self, path: Path) -> None:
+        try:
+            database = sqlite3.connect(f"{path.as_uri()}?immutable=1&mode=ro", uri=True)
+        except sqlite3.OperationalError:
+            return  # another run has just moved its rows in
+        with contextlib.closing(database):
+            found = ((table, self._select(database, table, {})) for table in _TABLES)
+            self._set_aside[path] = [(table, row) for table, rows in found for row in rows]
+
+    def read(self, table: str, **equal: bytes) -> list[Row]:
+        """The rows whose leading columns have these values."""
         with self._lock, self._explained():
-            query = f"SELECT * FROM {table} WHERE {condition}"
-            rows = self._database.execute(query, tuple(equal.values())).fetchall()
+            is_there = table not in _SINCE_FORMAT_2 or table in _tables_of(self._database)
+            rows = self._select(self._database, table, equal) if is_there else []
+            return rows + self._select_set_aside(table, equal)
+
+    def has(self, table: str, **equal: bytes) -> bool:
+        """Whether `read` would find any."""
+        with self._lock, self._explained():
+            query = f"SELECT 1 FROM {table} WHERE {_condition(equal)} LIMIT 1"
+            found = self._database.execute(query, tuple(equal.values())).fetchall()
+            return bool(found or self._select_set_aside(table, equal))
+
+    def _select_set_aside(self, table: str, equal: dict[str, Any]) -> list[Row]:
+        aside = (each for some in self._set_aside.values() for each in some)
+        start = tuple(equal.values())
+        return [row for name, row in aside if name == table and row[: len(start)] == start]
+
+    def _select(self, database: sqlite3.Connection, table: str, equal: dict[str, Any]) -> list[Row]:
+        query = f"SELECT * FROM {table} WHERE {_condition(equal)}"
+        rows = database.execute(query, tuple(equal.values())).fetchall()
         if any(_checksum(row[:-1]) != row[-1] for row in rows):
             raise self._damaged("a row does not match its checksum")
         return [row[:-1] for row in rows]
@@ -109,7 +150,8 @@ class CheckpointFile:
         """Undo `fitting`."""
         if not value.startswith(_IN_PIECES):
             return value
-        pickled = b"".join(content for *_, content in sorted(self.read("pieces", name=value)))
+        pieces = {position: content for _, position, content in self.read("pieces", name=value)}
+        pickled = b"".join(pieces[position] for position in sorted(pieces))
         if _name_of(pickled) != value:
             raise self._damaged("a piece of a stored result is missing")
         return pickled
@@ -130,12 +172,31 @@ class CheckpointFile:
     def flush(self) -> None:
         with self._lock, self._explained():
             rows = self._waiting[:]
-            if rows:
-                with self._transaction():
-                    for table, row in rows:
-                        query = f"INSERT OR REPLACE INTO {table} VALUES ({'?, ' * len(row)}?)"
-                        self._database.execute(query, (*row, _checksum(row)))
-                del self._waiting[: len(rows)]
+            if rows and not self._could_insert(rows):
+                self._put_aside(rows)
+            del self._waiting[: len(rows)]
+
+    def _could_insert(self, rows: list[tuple[str, Row]]) -> bool:
+        self._database.execute(f"PRAGMA busy_timeout = {_WRITE_LOCK_SECONDS * 1000:.0f}")
+        try:
+            _insert(self._database, [e for some in self._set_aside.values() for e in some] + rows)
+        except sqlite3.OperationalError as error:
+            if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                raise
+            return False
+        finally:
+            self._database.execute(f"PRAGMA busy_timeout = {_LOCK_SECONDS * 1000:.0f}")
+        while self._set_aside:
+            self._set_aside.popitem()[0].unlink(missing_ok=True)
+        return True
+
+    def _put_aside(self, rows: list[tuple[str, Row]]) -> None:
+        path = self.path.with_name(_WAITING.replace("*", f"{time.time_ns()}-{uuid.uuid4().hex}"))
+        _log.info("%s is in use, so results wait in %s.", self.path, path.name)
+        unfinished = path.with_suffix(".unfinished")
+        with contextlib.closing(sqlite3.connect(unfinished, isolation_level=None)) as database:
+            _insert(database, rows)
+        self._set_aside[unfinished.rename(path)] = rows
 
     def close(self) -> None:
         self._closing.set()
@@ -143,12 +204,6 @@ class CheckpointFile:
             if self._writer:
                 self._writer.join()
                 self.flush()
-
-    @contextlib.contextmanager
-    def _transaction(self) -> Iterator[None]:
-        self._database.execute("BEGIN IMMEDIATE")
-        with self._database:
-            yield
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
@@ -169,11 +224,33 @@ class CheckpointFile:
         )
 
 
+def _condition(equal: dict[str, Any]) -> str:
+    return " AND ".join([f"{column} = ?" for column in equal] or ["1"])
+
+
+def _tables_of(database: sqlite3.Connection) -> set[str]:
+    return {name for (name,) in database.execute("SELECT name FROM sqlite_master").fetchall()}
+
+
+def _insert(database: sqlite3.Connection, rows: list[tuple[str, Row]]) -> None:
+    """All or none. A file that lacks tables, being new or of an older format, gets them."""
+    database.execute("BEGIN IMMEDIATE")
+    with database:
+        if lacking := _TABLES.keys() - _tables_of(database):
+            for name in sorted(lacking):
+                database.execute(f"CREATE TABLE {name} ({_TABLES[name]})")
+            database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+            database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        for table, row in rows:
+            query = f"INSERT OR REPLACE INTO {table} VALUES ({'?, ' * len(row)}?)"
+            database.execute(query, (*row, _checksum(row)))
+
+
 def _name_of(pickled: bytes) -> bytes:
     return _IN_PIECES + hashlib.sha256(pickled).digest()
 
 
-def _checksum(row: tuple[Any, ...]) -> int:
+def _checksum(row: Row) -> int:
     checksum = 0
     for value in row:
         checksum = zlib.crc32(

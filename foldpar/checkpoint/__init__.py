@@ -1,0 +1,1 @@
+"""Finished fits on disk: their keys, the file, and older formats."""

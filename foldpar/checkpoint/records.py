@@ -1,0 +1,29 @@
+"""A fold's record as it is stored: JSON, so that reading a score involves no pickle."""
+
+from __future__ import annotations
+
+import json
+import operator
+
+from foldpar.records import Failure, FoldRecord, FoldWarning
+
+_FIELDS = ("test", "train", "fit_time", "score_time", "started", "elapsed", "worker")
+_parts_of_failure = operator.attrgetter("message", "traceback", "stage", "spared")
+
+
+def encode(record: FoldRecord) -> str:
+    fields = {name: getattr(record, name) for name in (*_FIELDS, "warnings", "was_random")}
+    failure = record.failure and _parts_of_failure(record.failure)
+    return json.dumps(fields | {"failure": failure}, default=float)
+
+
+def decode(text: str, candidate: int = 0, index: int = 0) -> FoldRecord:
+    fields = json.loads(text)
+    record = FoldRecord(candidate, index, reused=True, **{name: fields[name] for name in _FIELDS})
+    record.was_random = fields.get("was_random", True)  # format 1 did not know
+    record.warnings = tuple(
+        FoldWarning(message, tuple(categories), *place)
+        for message, categories, *place in fields["warnings"]
+    )
+    record.failure = fields["failure"] and Failure(index, "error", *fields["failure"])
+    return record
