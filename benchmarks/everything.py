@@ -136,9 +136,9 @@ def warm():
     ]
     title = "Warm: scikit-learn's ms, then foldpar's time over that, locally and on Dask"
     show(title, ["", *(f"{each:,} rows" for each in SIZES)], rows)
-    for size, here, there in zip(SIZES, local / best, on_dask / best, strict=True):
-        target(f"worst local ratio, {size:,} rows", here.max(), at_most=1.1)
-        target(f"worst Dask ratio, {size:,} rows", there.max(), at_most=1.1)
+    for size, here, there in zip(SIZES, local - best, on_dask - best, strict=True):
+        target(f"most ms added locally, {size:,} rows", 1000 * here.max(), at_most=15)
+        target(f"most ms added on Dask, {size:,} rows", 1000 * there.max(), at_most=50)
 
 
 def cold():

@@ -10,7 +10,6 @@ from sklearn import datasets, ensemble
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.feature_selection import SelectKBest
-from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import KFold, LeaveOneOut
 from sklearn.naive_bayes import MultinomialNB
@@ -112,9 +111,6 @@ def other_searches():
         ),
         "SVC, easy and narrow": Workload(SVC(), *blobs, FIVE, {"C": [1, 10, 100, 1000]}),
         "SVR": Workload(SVR(), *curved, FIVE, {"C": [1, 3, 10], "epsilon": [0.1, 0.5, 1]}),
-        "kernel ridge": Workload(
-            KernelRidge(kernel="rbf"), *curved, FIVE, {"alpha": np.logspace(-3, 1, 8)}
-        ),
         "exact PCA, ridge classes; AUC": Workload(
             pipeline(pca=PCA(), model=RidgeClassifier()),
             *(*binary, FIVE),

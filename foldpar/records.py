@@ -8,12 +8,15 @@ from dataclasses import dataclass, field, fields
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple
 
+from foldpar.stored_names import stored
+
 Scores = float | dict[str, float]
 
 # A fit that calls sys.exit() has failed; it must not end the process that runs it.
 FIT_ERRORS = (Exception, SystemExit)
 
 
+@stored
 class FoldWarning(NamedTuple):
     """A warning raised during a fold."""
 
@@ -26,6 +29,7 @@ class FoldWarning(NamedTuple):
         return f"{self.categories[0].partition(':')[2]}: {self.message}"
 
 
+@stored
 @dataclass
 class Failure:
     """Why a fold has no score.
@@ -62,6 +66,7 @@ class Failure:
         return cls(fold, "error", message, text, stage, exception=error)
 
 
+@stored
 class NoScoreError(ValueError):
     """Every fit failed, or no candidate of a search has a score."""
 
@@ -70,6 +75,7 @@ class NoScoreError(ValueError):
         self.failures = [each for each in failures if each]
 
 
+@stored
 @dataclass(slots=True)
 class FoldRecord:
     """The outcome of one candidate on one split.
@@ -110,7 +116,6 @@ class FoldRecord:
     params: Any = None
     reused: bool = False
     was_random: bool = field(default=False, repr=False)  # known only with a checkpoint
-    accesses: Any = field(default=None, repr=False)  # on their way to the checkpoint
 
     @property
     def scores(self) -> dict[str, float]:
@@ -144,6 +149,7 @@ def by_metric(scores: Scores) -> dict[str, float]:
     return scores if isinstance(scores, dict) else {"score": scores}
 
 
+@stored
 @dataclass
 class RunSummary:
     """How a call went.
@@ -161,6 +167,8 @@ class RunSummary:
         Those of them that a checkpoint had.
     n_saved : int
         Fits of models and pipeline steps that sharing made needless.
+    not_shared : tuple of str
+        Why candidates did not share their work, or not all of it.
     """
 
     where: str = ""
@@ -169,3 +177,4 @@ class RunSummary:
     n_fits: int = 0
     n_reused: int = 0
     n_saved: int = 0
+    not_shared: tuple[str, ...] = ()

@@ -34,10 +34,10 @@ class _OnDisk:
         return np.asarray, (np.asarray(self),)
 
 
-Rows = range | np.ndarray | _OnDisk
+Indices = range | np.ndarray | _OnDisk
 
 
-def expand(rows: Rows) -> np.ndarray:
+def expand(rows: Indices) -> np.ndarray:
     """Stored rows as a new array of indices."""
     if isinstance(rows, range):
         return np.arange(rows.start, rows.stop)
@@ -48,10 +48,10 @@ class Split(NamedTuple):
     """One division of `n_rows` rows."""
 
     n_rows: int
-    train: Rows | None  # None: every row that is not tested, in order
-    test: Rows
+    train: Indices | None  # None: every row that is not tested, in order
+    test: Indices
     within: Split | None = None  # the rows are positions in this split's training rows
-    y_order: Rows | None = None  # a permutation applied to y first
+    y_order: Indices | None = None  # a permutation applied to y first
 
     @classmethod
     def whole(cls, n_rows: int) -> Split:
@@ -61,6 +61,11 @@ class Split(NamedTuple):
     @property
     def n_train(self) -> int:
         return self.n_rows - len(self.test) if self.train is None else len(self.train)
+
+    @property
+    def permutation(self) -> Indices | None:
+        """Of y in the whole data set."""
+        return self.y_order if self.within is None else self.within.permutation
 
     def indices(self) -> tuple[np.ndarray, np.ndarray]:
         """Training and test rows of the whole data set."""
@@ -80,6 +85,19 @@ class Split(NamedTuple):
             else:
                 hasher.update(f"{self.n_rows} {len(rows)}:".encode() + np.asarray(rows).tobytes())
         return hasher.digest()
+
+
+class DistinctRows:
+    """Of a bootstrap sample. Divide these, and each row's copies follow it to its side."""
+
+    def __init__(self, rows: np.ndarray) -> None:
+        _, self.firsts, self._originals = np.unique(rows, return_index=True, return_inverse=True)
+        self.has_copies = len(self.firsts) < len(rows)
+
+    def with_copies(self, chosen: np.ndarray) -> np.ndarray:
+        """Positions among `firsts`, which may repeat, as positions in the sample."""
+        times = np.bincount(np.arange(len(self.firsts))[chosen], minlength=len(self.firsts))
+        return np.repeat(np.arange(len(self._originals)), times[self._originals])
 
 
 class Chronology(NamedTuple):
@@ -113,7 +131,7 @@ class RowShelf:
             return Split(self._n_rows, None, self.put(test))
         return Split(self._n_rows, self.put(train), self.put(test))
 
-    def put(self, rows: np.ndarray) -> Rows:
+    def put(self, rows: np.ndarray) -> Indices:
         if rows[-1] - rows[0] == len(rows) - 1 and (np.diff(rows) == 1).all():
             return range(int(rows[0]), int(rows[-1]) + 1)
         small = rows.astype(np.min_scalar_type(self._n_rows))

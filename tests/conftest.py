@@ -7,6 +7,17 @@ from sklearn import datasets
 from support import scripts
 
 os.environ.setdefault("MPLBACKEND", "agg")
+os.environ["FOLDPAR_STRICT_SHARING"] = "1"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--quick", action="store_true", help="leave out the tests marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("--quick"):
+        config.hook.pytest_deselected(items=[e for e in items if e.get_closest_marker("slow")])
+        items[:] = [each for each in items if not each.get_closest_marker("slow")]
 
 
 @pytest.fixture(autouse=True)

@@ -80,11 +80,12 @@ def stored(folder):
         return len(file.read("results"))
 
 
+@pytest.mark.slow
 def test_a_killed_search_resumes_and_equals_an_unbroken_one(backend, tmp_path):
     (tmp_path / "log.stall").touch()
     script = start_script(tmp_path, UNSEEDED_SEARCH, address_of(backend), "runs")
     wait_until(lambda: len(notes(tmp_path / "log")) == 8)
-    wait_until(lambda: stored(tmp_path / "runs") == 7, 3)
+    wait_until(lambda: stored(tmp_path / "runs") == 7)
     script.kill()
     script.communicate()
     (tmp_path / "log.stall").unlink()
@@ -262,6 +263,7 @@ def test_a_changed_file_is_never_served_stale(tmp_path, kind):
         assert result.mean == int(text)
 
 
+@pytest.mark.slow
 def test_edited_code_is_never_served_stale(tmp_path):
     source = """
         import foldpar, helper
@@ -290,6 +292,7 @@ def test_edited_code_is_never_served_stale(tmp_path):
     assert run(late=200) == ["211.0", "0"]
 
 
+@pytest.mark.slow
 def test_a_setting_changed_at_run_time_is_never_served_stale(tmp_path):
     (tmp_path / "config.py").write_text("import time\nRATE, STARTED = 0, time.time()")
     source = """
@@ -419,6 +422,7 @@ def test_what_is_too_large_for_one_value_is_stored_in_pieces(tmp_path, monkeypat
         foldpar.run_folds(train, ROWS, executor=into(tmp_path))
 
 
+@pytest.mark.slow
 def test_two_runs_share_a_directory(tmp_path):
     source = """
         import sys, time, foldpar

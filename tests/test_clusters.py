@@ -23,9 +23,13 @@ from sklearn import model_selection as ms
 from sklearn.linear_model import Ridge
 
 import foldpar
-from foldpar.backends import dask_clients, dask_cluster
-from foldpar.backends.dask import DaskBackend
+from foldpar.backends.dask import clients as dask_clients
+from foldpar.backends.dask import cluster as dask_cluster
+from foldpar.backends.dask.backend import DaskBackend
+from foldpar.backends.dask.worker import BEGUN
 from support import ROWS, TARGETS, CommandLineCluster, Scripted, note, notes, wait_until
+
+pytestmark = pytest.mark.slow
 
 LOOPBACK = {
     "host": "127.0.0.1",
@@ -95,6 +99,7 @@ def test_a_fit_that_outlasts_its_workers_is_given_up_and_blames_no_other(tmp_pat
         running = threads.submit(foldpar.run_folds, train, LARGE, cv=3, executor=executor)
         for n_starts in range(1, 6):
             wait_until(lambda n=n_starts: notes(tmp_path / "log").count("0") == n)
+            wait_until(lambda n=n_starts: len(client.get_events(BEGUN)) >= n)
             leaving, worker = worker, client.sync(new_worker)
             client.sync(leaving.close_gracefully)  # as --lifetime does
         (failure,) = running.result(timeout=60).failures
@@ -253,7 +258,7 @@ def test_a_call_broken_off_in_a_transfer_leaves_the_client_sound(client, monkeyp
         assert arrived.wait(30)
         assert own.submit(abs, -1).result(timeout=30) == 1
         assert foldpar.run_folds(lambda fold: 1, ROWS, executor=executor).mean == 1
-        wait_until(lambda: not tasks_on(own), 10)
+        wait_until(lambda: not tasks_on(own))
 
 
 def test_a_request_that_dask_cancels_is_an_error_and_no_hang(client, monkeypatch):
@@ -283,7 +288,7 @@ def test_data_moves_once_to_each_worker_and_nothing_is_left(client, monkeypatch)
     assert "on 2 workers" in result.run.where
     assert len(scattered) == 1
     assert bytes_received(client) - before < 1.1 * X.nbytes
-    wait_until(lambda: not tasks_on(client), 5)
+    wait_until(lambda: not tasks_on(client))
     X[0] = 0
     assert foldpar.run_folds(lambda f: f.X_test[0, 0], X, executor=client)["test_score"][0] == 0
 

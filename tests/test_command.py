@@ -267,6 +267,7 @@ def test_the_default_model_follows_the_target():
     assert as_json("diabetes", "-p", "max_iter=3")["model"] == "HistGradientBoostingRegressor"
 
 
+@pytest.mark.slow
 def test_failed_folds_have_their_own_status():
     found = as_json("iris", "-m", "sklearn.svm.SVC", "--metric", "neg_log_loss", status=1)
     assert found["metrics"]["neg_log_loss"]["mean"] is None
@@ -337,6 +338,7 @@ def test_without_the_extra_it_says_what_to_install():
     assert (done.returncode, 'pip install ".[cli]"' in done.stderr) == (2, True)
 
 
+@pytest.mark.slow
 def test_bench(tmp_path):
     said = foldpar("bench", "iris", "-m", TREE, "--plot", "bench.png").stdout
     assert said.count(" equal") == 4

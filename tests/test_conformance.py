@@ -13,12 +13,22 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import foldpar
 
 ALL_NAN = "its scores are all NaN, and such a search raises"
-SERIAL_EXCEPTIONS = {
-    "test_cross_val_score_fit_params": "wants the same object in every fit; each gets a copy",
+WATCHES = "watches, from the caller, what a fit does to an object in a worker"
+FAIL_ON_EVERY_BACKEND = {
     "test_custom_run_search": "wants no attribute that scikit-learn lacks, as corrected_score_",
     "test_scalar_fit_param": ALL_NAN,
     "test_search_cv_results_none_param": ALL_NAN,
     "test_unsupported_sample_weight_scorer": ALL_NAN,
+}
+FAIL_IN_WORKERS = {
+    "test_cross_val_score_score_func": WATCHES,
+    "test_learning_curve_exploit_incremental_learning_routing": WATCHES,
+    "test_multi_metric_search_forwards_metadata": WATCHES,
+    "test_validation_functions_routing": WATCHES,
+}
+EXPECTED_FAILURES = {
+    "serial": FAIL_ON_EVERY_BACKEND,
+    "default": FAIL_ON_EVERY_BACKEND | FAIL_IN_WORKERS,
 }
 
 
@@ -38,15 +48,12 @@ def outcomes_of(setting, folder):
     return outcomes
 
 
-def test_serial_backend_passes_all_but_the_listed(tmp_path):
-    outcomes = outcomes_of("serial", tmp_path)
+@pytest.mark.slow
+@pytest.mark.parametrize("setting", EXPECTED_FAILURES)
+def test_only_the_listed_tests_fail(setting, tmp_path):
+    outcomes = outcomes_of(setting, tmp_path)
     failed = {name.partition("[")[0] for name, passed in outcomes.items() if not passed}
-    assert failed <= SERIAL_EXCEPTIONS.keys()
-
-
-def test_defaults_pass_nine_in_ten(tmp_path):
-    outcomes = outcomes_of("default", tmp_path)
-    assert sum(outcomes.values()) >= 0.9 * len(outcomes), [k for k in outcomes if not outcomes[k]]
+    assert failed == EXPECTED_FAILURES[setting].keys()
 
 
 @pytest.mark.filterwarnings("ignore")
@@ -63,5 +70,6 @@ def test_defaults_pass_nine_in_ten(tmp_path):
         else {}
     ),
 )
+@pytest.mark.slow
 def test_searches_are_estimators(estimator, check):
     check(estimator)

@@ -3,9 +3,11 @@
 import json
 import textwrap
 
+import pytest
+
 from support import address_of, needs_deep_learning, run_script
 
-pytestmark = needs_deep_learning
+pytestmark = [pytest.mark.slow, needs_deep_learning]
 
 ON_TORCH = {"KERAS_BACKEND": "torch"}  # for the script alone: the cluster must be told by foldpar
 

@@ -180,3 +180,18 @@ def test_validation_rows_are_carved_from_the_fold_before_preprocessing(backend, 
 def test_early_stopping_names_what_it_serves():
     with pytest.raises(TypeError, match="not Ridge"):
         foldpar.EarlyStoppingEstimator(Ridge()).fit(IDS[:, None], IDS)
+
+
+def test_a_sampler_leaves_the_validation_rows_as_they_are(cancer):
+    from imblearn.over_sampling import SMOTE
+    from imblearn.pipeline import make_pipeline
+
+    class Spy(HistGradientBoostingClassifier):
+        def fit(self, X, y, sample_weight=None, **watched):
+            self.shares_ = y.mean(), watched["y_val"].mean()
+            return super().fit(X, y, sample_weight, **watched)
+
+    model = make_pipeline(SMOTE(random_state=0), "passthrough", Spy(max_iter=5))
+    fitted = foldpar.EarlyStoppingEstimator(model).fit(*cancer)
+    assert fitted.estimator_[-1].shares_ == pytest.approx((0.5, cancer[1].mean()), abs=0.01)
+    assert fitted.score(*cancer) > 0.9

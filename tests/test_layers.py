@@ -2,41 +2,22 @@
 
 import ast
 import graphlib
+import inspect
+import re
 from pathlib import Path
 
 import foldpar
 
-ROOT = Path(foldpar.__file__).parent
-LEAVES = {"errors", "generators", "late_imports", "machine", "records", "sklearn_private"}
-LEAVES |= {"splits", "wording"}
-CODE = {"project", "transport", "isolation", "user_code", "inputs", "fingerprints"}
-MAY_IMPORT = {
-    **dict.fromkeys(LEAVES, frozenset({"late_imports"})),
-    "stats": set(),
-    "project": {"errors"},
-    "transport": {"errors", "project"},
-    "isolation": {"late_imports", "project", "transport"},
-    "user_code": {"errors", "project", "transport", "isolation"},
-    "inputs": {"project", "isolation"},
-    "fingerprints": {"project", "transport"},
-    "checkpoint": LEAVES | CODE | {"tasks"},
-    "tasks": LEAVES | CODE,
-    "backends": {
-        "errors",
-        "generators",
-        "machine",
-        "wording",
-        "project",
-        "transport",
-        "isolation",
-        "inputs",
-    },
-    "engine": LEAVES | CODE | {"tasks", "backends", "checkpoint"},
-    "report": {"records", "stats", "wording"},
-    "api": LEAVES | {"checkpoint", "backends", "engine", "report", "stats", "tasks"} | CODE,
-    "bench": {"machine", "report", "transport"},
-    "cli": LEAVES | {"api", "bench", "checkpoint", "report", "tasks"},
-}
+ROOT = Path(__file__).parents[1] / "foldpar"
+LEAVES = {"errors", "internals", "late_imports", "machine", "randomness", "records", "splits"}
+LEAVES |= {"stored_names", "types", "wording"}
+
+
+def documented_imports():
+    """By folder, from the table."""
+    page = (ROOT.parent / "docs/architecture.md").read_text()
+    rows = re.findall(r"^\| `(\w+)/` \|[^|]*\|([^|]*)\|$", page, re.MULTILINE)
+    return {folder: set(re.findall(r"`(\w+)", imports)) for folder, imports in rows}
 
 
 def import_graph():
@@ -51,20 +32,23 @@ def import_graph():
     return graph
 
 
-def test_each_layer_imports_only_what_it_may():
+def test_each_folder_imports_just_what_the_table_says():
+    found = {}
     for module, imported in import_graph().items():
-        layer = module.partition(".")[0]
-        assert {each.partition(".")[0] for each in imported} <= {layer, *MAY_IMPORT[layer]}, module
+        folder = module.partition(".")[0]
+        others = {each.partition(".")[0] for each in imported} - LEAVES - {folder}
+        found.setdefault(folder, set()).update(others)
+    assert all(found.pop(leaf) == set() for leaf in LEAVES)
+    assert found == {k: v for k, v in documented_imports().items() if k not in LEAVES}
+    assert len(list(graphlib.TopologicalSorter(found).static_order())) == len(found)
 
 
 def test_the_engine_knows_no_backend_and_no_estimator():
     graph = import_graph()
     used = {each for module in graph if module.startswith("engine.") for each in graph[module]}
     assert {each for each in used if each.startswith(("backends.", "tasks."))} == {
-        "backends.protocol",
-        "tasks.ambient",
-        "tasks.assignment",
-        "tasks.job",
+        *("backends.protocol", "tasks.caller_config", "tasks.data", "tasks.job"),
+        *("tasks.recipe", "tasks.runner"),
     }
 
 
@@ -75,3 +59,15 @@ def test_imports_form_no_cycle():
 
 def test_every_public_name_loads_and_is_documented():
     assert all(getattr(foldpar, name).__doc__ for name in foldpar.__all__)
+
+
+def test_public_signatures_say_what_they_take():
+    for name in foldpar.__all__:
+        public = getattr(foldpar, name)
+        members = inspect.getmembers(public, inspect.isfunction) if isinstance(public, type) else []
+        own = [f for n, f in members if n == "__init__" or not n.startswith("_")]
+        for function in own or [public] * inspect.isfunction(public):
+            if function.__module__.startswith("foldpar"):
+                arguments = inspect.signature(function).parameters.values()
+                named = [each for each in arguments if each.kind is not each.VAR_KEYWORD]
+                assert "Any" not in [each.annotation for each in named], function

@@ -15,6 +15,8 @@ from sklearn.tree import DecisionTreeClassifier
 import foldpar
 from support import address_of, run_script
 
+pytestmark = pytest.mark.slow
+
 heavy = pytest.mark.heavy
 
 

@@ -94,7 +94,7 @@ def gpus(tmp_path, monkeypatch):
     ],
 )
 def test_the_visible_gpus_are_those_that_cuda_sees(gpus, monkeypatch, given, expected):
-    from foldpar.backends.gpus import visible_gpus
+    from foldpar.backends.process.gpus import visible_gpus
 
     instances = (f"  MIG 1g.5gb Device {n}: (UUID: MIG-{name})" for n, name in enumerate("cd"))
     gpus("GPU 0: H100 (UUID: GPU-a1)", "GPU 1: A100 (UUID: GPU-b1)", *instances)
@@ -105,7 +105,7 @@ def test_the_visible_gpus_are_those_that_cuda_sees(gpus, monkeypatch, given, exp
 
 @pytest.mark.parametrize("has_abstract_sockets", [True, False])
 def test_a_gpu_is_held_by_its_uuid(gpus, monkeypatch, tmp_path, has_abstract_sockets):
-    from foldpar.backends.gpus import Claim
+    from foldpar.backends.process.gpus import Claim
 
     def refuse(*_):
         raise FileNotFoundError(errno.ENOENT, "No such file or directory")
@@ -139,6 +139,7 @@ def test_a_killed_worker_is_named_without_real_time_signals(monkeypatch):
     assert "SIGKILL" in result.failures[0].message
 
 
+@pytest.mark.slow
 def test_workers_and_outer_folds_keep_within_the_limit_on_open_files(tmp_path):
     source = """
         import resource, time

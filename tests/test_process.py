@@ -176,6 +176,7 @@ def test_a_librarys_prints_arrive_too(workers, capsys):
     assert capsys.readouterr().out.count("-- Epoch 1\n") == 5
 
 
+@pytest.mark.slow
 def test_printing_does_not_put_off_the_time_limit(workers):
     def chatter(fold):
         while fold.index:
@@ -213,6 +214,7 @@ def test_log_records_reach_the_callers_handlers_once(backend, caplog, tmp_path):
     assert log.handlers == []
 
 
+@pytest.mark.slow
 def test_logging_that_a_module_sets_up_writes_each_line_once(workers, tmp_path):
     module = """
         import logging

@@ -14,6 +14,8 @@ from numpy.testing import assert_allclose
 
 from support import CommandLineCluster, needs_deep_learning, start_process
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parents[1]
 
 

@@ -29,6 +29,7 @@ def results(request):
     }
 
 
+@pytest.mark.slow
 def test_every_picture_draws_on_the_given_axes(results):
     plots = [each.plot for each in results.values()] + [results["folds"].plot_timeline]
     for plot in [*plots, lambda ax: results["search"].plot("other", ax=ax)]:
@@ -48,6 +49,7 @@ def test_users_text_stays_text(results):
         assert "\\x1b[31m[bold]" in str(result)
 
 
+@pytest.mark.slow
 def test_a_notebook_with_a_class_that_is_edited(client):
     cell = """
 import time, foldpar

@@ -81,6 +81,7 @@ WAYS_TO_READ = {
 
 
 @pytest.mark.parametrize("way", WAYS_TO_READ)
+@pytest.mark.slow
 def test_a_file_that_a_fold_reads_counts(way, backend, capsys):
     function, change = WAYS_TO_READ[way]
     found = [change(value) or run(function, backend=backend) for value in (1, 1, 2)]
@@ -119,6 +120,7 @@ def test_what_folds_write_does_not_count(backend):
     assert [run(train, backend=backend) for _ in "abc"] == [(1, 0), (1, 2), (1, 2)]
 
 
+@pytest.mark.slow
 def test_a_file_that_only_the_cluster_has(tmp_path):
     def train(fold):
         return float(Path(os.environ["ON_THE_NODE"]).read_text())
@@ -151,6 +153,7 @@ def test_data_that_cannot_be_read_is_refused():
 
 
 @needs_deep_learning
+@pytest.mark.slow
 def test_every_kind_of_tensor_goes_by_its_values():
     import torch
 

@@ -13,7 +13,9 @@ from foldpar.engine.scheduler import Scheduler
 
 
 def units_of(dispatch):
-    return [(each, split) for group, splits in dispatch.tasks for split in splits for each in group]
+    return [
+        (each, split) for bundle, splits in dispatch.tasks for split in splits for each in bundle
+    ]
 
 
 @settings(max_examples=300, derandomize=True, deadline=None, database=None)
@@ -26,8 +28,9 @@ def units_of(dispatch):
 def test_every_candidate_and_fold_ends_exactly_once(shapes, n_splits, retries, random):
     scheduler, numbers, ended, running = Scheduler(retries), itertools.count(), Counter(), {}
     for shape in shapes:
-        parts = [[next(numbers) for _ in range(size)] for size in shape]
-        scheduler.add(random.choice("ab"), "family", parts, range(n_splits))
+        chunks = [[next(numbers) for _ in range(size)] for size in shape]
+        scheduler.add(random.choice("ab"), "cost key", chunks, range(n_splits))
+    everything = list(itertools.product(range(next(numbers)), range(n_splits)))
     for now in range(5000):
         if scheduler.is_idle:
             break
@@ -44,26 +47,33 @@ def test_every_candidate_and_fold_ends_exactly_once(shapes, n_splits, retries, r
                 ended[unit] += scheduler.finish(
                     batch, *unit, 1 if is_calm else random.choice([1e-4, 3])
                 )
+            if not is_calm and random.random() < 0.3:
+                scheduler.separate(batch, [units[-1][0]], random.choice([None, units[-1][1]]))
+            if not is_calm and random.random() < 0.2:
+                unit = random.choice(sorted(everything))
+                for job in "ab":
+                    scheduler.withdraw(job, {unit})
+                ended[unit] = 1
             how = "done" if is_calm else random.choice(["done", "crash", "timeout", "lost"])
             ended.update((each.candidate, each.split) for each in scheduler.end(Ended(batch, how)))
             assert not scheduler.finish(batch, *units[-1], 1)
-    assert ended == Counter(itertools.product(range(next(numbers)), range(n_splits)))
+    assert ended == Counter(everything)
 
 
-def simulate(groups, n_splits, seconds, capacity):
+def simulate(bundles, n_splits, seconds, capacity):
     """The time that it all takes, and every dispatch. Each batch has a core to itself."""
     scheduler, now, finishing, dispatches = Scheduler(0), 0.0, [], []
-    for parts in groups:
-        scheduler.add("job", "job", parts, range(n_splits))
+    for chunks in bundles:
+        scheduler.add("job", "job", chunks, range(n_splits))
     while not scheduler.is_idle:
         for each in scheduler.dispatch(capacity, now):
             scheduler.hear(each.id, now)
             dispatches.append((now, each))
             end, units = now, []
-            for group, split in [(group, s) for group, splits in each.tasks for s in splits]:
+            for bundle, split in [(bundle, s) for bundle, splits in each.tasks for s in splits]:
                 if end - now <= capacity.patience:
-                    end += sum(map(seconds, group))
-                    units += [(candidate, split) for candidate in group]
+                    end += sum(map(seconds, bundle))
+                    units += [(candidate, split) for candidate in bundle]
             heapq.heappush(finishing, (end, each.id, units))
         now = min(finishing[0][0], now + 0.5)
         if now == finishing[0][0]:

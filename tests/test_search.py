@@ -1,5 +1,6 @@
 """Searches, nested cross-validation and racing."""
 
+import functools
 import os
 import pickle
 
@@ -16,11 +17,13 @@ from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.svm import SVC
+from sklearn.tree import ExtraTreeRegressor
 
 import foldpar
 from foldpar.backends.protocol import Capacity
 from foldpar.backends.serial import SerialBackend
-from support import ROWS, TARGETS, Scripted, run_script
+from foldpar.engine.loop import Engine
+from support import ROWS, TARGETS, Scripted, as_in_a_new_process, run_script
 
 SHUFFLED = ms.StratifiedKFold(10, shuffle=True, random_state=0)
 
@@ -165,7 +168,7 @@ def test_nested_fits_fill_250_slots(monkeypatch):
         def poll(self, timeout):
             raise LookupError
 
-    monkeypatch.setattr("foldpar.api.run.open_backend", lambda *_: Wide())
+    monkeypatch.setattr("foldpar.planning.call.open_backend", lambda *_: Wide())
     with pytest.raises(LookupError):
         foldpar.cross_validate(
             foldpar.GridSearchCV(Scripted(), {"value": range(10)}), ROWS, TARGETS
@@ -284,3 +287,75 @@ def test_a_race_refuses_time_order():
     search = foldpar.GridSearchCV(Ridge(), {"alpha": [1, 2]}, cv=ms.TimeSeriesSplit(), race=True)
     with pytest.raises(ValueError, match="time order"):
         search.fit(ROWS, TARGETS)
+
+
+def refining(library):
+    class Refining(library.GridSearchCV):
+        def _run_search(self, evaluate_candidates):
+            coarse = evaluate_candidates(ms.ParameterGrid(self.param_grid), None, {"round": [0, 0]})
+            best = coarse["params"][coarse["rank_test_score"].argmin()]["alpha"]
+            finer = ({"alpha": best / each} for each in (10, 3))
+            evaluate_candidates(finer, ms.KFold(3, shuffle=True, random_state=0), {"round": [1, 1]})
+
+    return Refining
+
+
+def test_a_subclass_chooses_its_candidates_in_run_search(backend, diabetes):
+    expected = refining(ms)(Ridge(), {"alpha": [1.0, 10.0]}, cv=3).fit(*diabetes)
+    search = refining(foldpar)(Ridge(), {"alpha": [1.0, 10.0]}, cv=3, executor=backend)
+    results = search.fit(*diabetes).cv_results_
+    assert results.keys() == expected.cv_results_.keys()
+    for key in ("mean_test_score", "rank_test_score", "round", "param_alpha"):
+        assert_allclose(results[key], expected.cv_results_[key])
+    assert_allclose(search.predict(diabetes[0]), expected.predict(diabetes[0]))
+    assert (search.result(3).folds[0].worker == "caller") == (backend == "serial")
+    assert np.isnan(search.corrected_score_)
+
+
+def test_a_subclass_may_extend_run_search_and_resume(tmp_path, diabetes):
+    class Twice(foldpar.RandomizedSearchCV):
+        def _run_search(self, evaluate_candidates, *, callback_ctx):
+            for _ in range(2):
+                super()._run_search(evaluate_candidates, callback_ctx=callback_ctx)
+
+    executor = foldpar.Executor("serial", checkpoint=tmp_path)
+    for n_reused in (0, 20):
+        as_in_a_new_process()
+        search = Twice(Ridge(), {"alpha": stats.uniform()}, n_iter=2, executor=executor)
+        assert search.fit(*diabetes).result().run.n_reused == n_reused
+    assert len(set(search.cv_results_["param_alpha"])) == 4
+
+
+ENTRY_POINTS = {
+    "cross_val_predict": lambda model, *data, **options: foldpar.cross_val_predict(
+        model, *data, cv=2, **options
+    ),
+    "learning_curve": lambda *given, **options: np.hstack(
+        foldpar.learning_curve(*given, train_sizes=[0.5, 1.0], cv=2, **options)[1:]
+    ),
+    "validation_curve": lambda *given, **options: foldpar.validation_curve(
+        *given, param_name="cv", param_range=[2, 3], cv=2, **options
+    ),
+    "permutation_test_score": lambda *given, **options: foldpar.permutation_test_score(
+        *given, n_permutations=2, cv=2, **options
+    )[1],
+    "bootstrap_score": lambda *given, **options: foldpar.bootstrap_score(
+        *given, n_resamples=2, random_state=0, **options
+    ),
+    "GridSearchCV": lambda model, X, y, **options: (
+        foldpar.GridSearchCV(model, {"cv": [2, 3]}, cv=2, **options).fit(X, y).predict(X)
+    ),
+}
+
+
+@pytest.mark.parametrize("name", ENTRY_POINTS)
+def test_a_nested_search_is_flattened_under_every_entry_point(name, backend, diabetes, monkeypatch):
+    model, grid = ExtraTreeRegressor(), {"max_depth": [2, 4]}
+    call = functools.partial(ENTRY_POINTS[name], executor=foldpar.Executor(backend, random_state=0))
+    expected = call(Unflattened(model, grid, cv=2), *diabetes)
+    titles, request = set(), Engine.request
+    monkeypatch.setattr(
+        Engine, "request", lambda e, job, *a: titles.add(job.title) or request(e, job, *a)
+    )
+    assert_allclose(call(foldpar.GridSearchCV(model, grid, cv=2), *diabetes), expected)
+    assert "ExtraTreeRegressor, inside fold 1" in titles

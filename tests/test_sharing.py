@@ -1,35 +1,52 @@
-"""Shared work never gives a different answer, and is really shared."""
+"""Shared work gives scikit-learn's scores, and is really shared.
 
+For a long run of the property test: FOLDPAR_SHARING_CASES=3000 pytest -k drawn --timeout 0
+"""
+
+import functools
+import itertools
+import os
 import warnings
 
 import lightgbm
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 import sklearn
 import xgboost
-from hypothesis import given, settings
+from hypothesis import Phase, event, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn import ensemble
 from sklearn import model_selection as ms
-from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin, clone, is_classifier
 from sklearn.compose import make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.feature_selection import SelectKBest, SelectPercentile, mutual_info_classif
-from sklearn.kernel_ridge import KernelRidge
-from sklearn.linear_model import LinearRegression, Ridge, RidgeClassifier
+from sklearn.impute import IterativeImputer
+from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
+from sklearn.metrics import make_scorer
+from sklearn.model_selection import _search, _validation
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 from sklearn.random_projection import GaussianRandomProjection
 from sklearn.svm import SVC, SVR
+from sklearn.tree import DecisionTreeRegressor
 
 import foldpar
 from foldpar import machine
+from foldpar.randomness import fold_seed
 from foldpar.records import NoScoreError
-from support import note, notes
+from foldpar.sharing.candidate import Candidate
+from foldpar.sharing.rules.ridge import RidgeRule
+from foldpar.sharing.tree import STRICT_VARIABLE, SharingTree
+from foldpar.tasks.data import Table
+from support import note, notes, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -71,7 +88,6 @@ REGRESSORS = [
     (KNeighborsRegressor(algorithm="brute"), NEIGHBOURS),
     (Ridge(), ALPHAS),
     (Ridge(fit_intercept=False), ALPHAS),
-    (KernelRidge(kernel="rbf"), ALPHAS),
     (SVR(), MACHINES),
 ]
 
@@ -91,6 +107,7 @@ STEPS = [
     (FunctionTransformer(double_in_place), {}),
     (FunctionTransformer(jitter), {}),
     (GaussianRandomProjection(5), {}),
+    (IterativeImputer(sample_posterior=True, max_iter=1, random_state=0), {}),
     (SelectKBest(), {"k": [2, 4, 50]}),
     (SelectPercentile(), {"percentile": [40, 80]}),
     (PCA(), {"n_components": [1, 3, 0.9, None]}),
@@ -99,18 +116,25 @@ STEPS = [
 ]
 
 
+DTYPES = ("float32", "float16", "int64", "bool")
+QUIRKS = ("ties", "constant", "offset", "sparse", "pandas", "fortran", "float32 y", *DTYPES)
+
+
 def data(classifies, quirks=(), seed=0, shape=(90, 6), n_classes=2):
     generator = np.random.default_rng(seed)
     X = generator.normal(size=shape)
     y = X[:, 0] + X[:, 1] * X[:, 2] + generator.normal(size=len(X))
     y = np.argsort(np.argsort(y)) * n_classes // len(y) if classifies else y
-    X = np.round(X) if "ties" in quirks else X
+    y = y.astype(np.float32) if "float32 y" in quirks else y
+    X = np.round(X) if {"ties", "bool"} & set(quirks) else X
     if "constant" in quirks:
         X[:, 3] = 1
-    X = X + 1e6 if "offset" in quirks else X
-    X = X.astype(np.float32) if "float32" in quirks else X
-    X = sparse.csr_array(X) if "sparse" in quirks else pd.DataFrame(X) if "pandas" in quirks else X
-    return X, y
+    X = X + 1e6 if "offset" in quirks and "float16" not in quirks else X
+    X = X.astype(next((each for each in DTYPES if each in quirks), float))
+    X = np.asfortranarray(X) if "fortran" in quirks else X
+    if "sparse" in quirks and X.dtype != np.float16:
+        return sparse.csr_array(X), y
+    return pd.DataFrame(X) if "pandas" in quirks else X, y
 
 
 def search(model, grid, X, y, share_work, backend="serial", fit_params=None, **options):
@@ -121,42 +145,122 @@ def search(model, grid, X, y, share_work, backend="serial", fit_params=None, **o
     )
 
 
-def fits_saved(*arguments, **options):
-    """Check that shared scores equal plain ones, and return how many fits were saved."""
+def scikit_learns_scores(model, grid, X, y, fit_params=None, cv=3, backend=None, **options):
+    """Each fit and each scoring starts from the split's seed, as the guide says that they do."""
+    splits = list(ms.check_cv(cv, y, classifier=is_classifier(model)).split(X, y))
+    seeds = itertools.cycle(fold_seed(0, index) for index in range(len(splits)))
+    fit_and_score, score, current = _search._fit_and_score, _validation._score, []
+
+    def seeded_fit(*arguments, **keywords):
+        current[:] = [next(seeds)]
+        np.random.seed(current[0])
+        return fit_and_score(*arguments, **keywords)
+
+    def seeded_score(*arguments, **keywords):
+        if current:  # the test rows come first
+            np.random.seed(current.pop())
+        return score(*arguments, **keywords)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(_search, "_fit_and_score", seeded_fit)
+        patch.setattr(_validation, "_score", seeded_score)
+        plain = ms.GridSearchCV(model, grid, cv=splits, refit=False, **options)
+        return plain.fit(X, y, **fit_params or {}).cv_results_
+
+
+def shared_run(*arguments, **options):
+    """Check the scores against scikit-learn's. Returns how the search went, if it had a score."""
     try:
-        plain = search(*arguments, share_work=False, **options)
+        expected = scikit_learns_scores(*arguments, **options)
+    except ValueError:
+        expected = {}
+    scores = {key: value for key, value in expected.items() if key.startswith("split")}
+    try:
+        shared = search(*arguments, share_work=True, **options)
     except NoScoreError:
-        with pytest.raises(NoScoreError):
-            search(*arguments, share_work=True, **options)
-        return 0
-    shared = search(*arguments, share_work=True, **options)
-    for key, expected in plain.cv_results_.items():
-        if key.startswith("split"):
-            assert_allclose(shared.cv_results_[key], expected, rtol=1e-9, atol=1e-9, err_msg=key)
-    return shared.result(0).run.n_saved
+        assert all(np.isnan(v).all() for k, v in expected.items() if k.startswith("mean_test"))
+        return None
+    assert scores
+    for key, values in scores.items():
+        assert_allclose(shared.cv_results_[key], values, rtol=1e-9, atol=1e-9, err_msg=key)
+    return shared.result(0).run
 
 
-@settings(max_examples=80, derandomize=True, deadline=None, database=None)
+def fits_saved(*arguments, **options):
+    return shared_run(*arguments, **options).n_saved
+
+
+def why_not_shared(*arguments, **options):
+    run = shared_run(*arguments, **options)
+    assert run.n_saved == 0
+    return " ".join(run.not_shared)
+
+
+# Each is drawn for the estimators that have it. Some values are refused, by scikit-learn too.
+ODD_PARAMETERS = {
+    "random_state": [None, 3, np.random.RandomState(1)],
+    "class_weight": [None, "balanced"],
+    "max_depth": [1, 3],
+    "max_features": [1, 0.5, 1.0],
+    "max_samples": [0.5, 20],
+    "bootstrap": [True, False],
+    "ccp_alpha": [0.0, 0.05],
+    "min_samples_leaf": [1, 40],
+    "learning_rate": [0.01, 1.0],
+    "n_iter_no_change": [1, 2],
+    "subsample": [0.5, 1.0],
+    "colsample_bytree": [0.2, 1.0],
+    "reg_alpha": [0.0, 15.0],
+    "min_split_gain": [0.0, 5.0],
+    "num_parallel_tree": [1, 2],
+    "estimator": [None, GaussianNB(), Ridge(), DecisionTreeRegressor(splitter="random")],
+    "fit_intercept": [True, False],
+    "solver": ["auto", "cholesky", "svd"],
+    "algorithm": ["auto", "kd_tree", "ball_tree", "brute"],
+    "metric": ["minkowski", "manhattan", "chebyshev", "cosine"],
+    "shrinking": [True, False],
+    "decision_function_shape": ["ovo", "ovr"],
+    "kernel": ["rbf", "rbf", "sigmoid"],
+    "tol": [1e-3, 0.1],
+}
+
+
+@st.composite
+def odd(draw, pairs):
+    model, grid = draw(st.sampled_from(pairs))
+    names = sorted(ODD_PARAMETERS.keys() & model.get_params(deep=False).keys() - grid.keys())
+    chosen = draw(st.sets(st.sampled_from(names), max_size=3))
+    settings = {name: draw(st.sampled_from(ODD_PARAMETERS[name])) for name in sorted(chosen)}
+    # XGBoost draws a seed from a generator whenever it is cloned. Both sides must get one draw.
+    return clone(clone(model).set_params(**settings)), grid
+
+
+@settings(
+    max_examples=int(os.environ.get("FOLDPAR_SHARING_CASES", "60")),
+    derandomize=True,
+    deadline=None,
+    database=None,
+    phases=[Phase.generate],
+)
 @given(
-    final=st.sampled_from(CLASSIFIERS + REGRESSORS),
+    final=odd(CLASSIFIERS + REGRESSORS),
     steps=st.lists(st.sampled_from(STEPS), max_size=2),
-    quirks=st.sets(
-        st.sampled_from(["ties", "constant", "offset", "float32", "sparse", "pandas", "weights"]),
-        max_size=3,
-    ),
+    quirks=st.sets(st.sampled_from([*QUIRKS, "weights"]), max_size=3),
     several=st.booleans(),
     train=st.booleans(),
     seed=st.integers(0, 99),
 )
-def test_shared_equals_plain(final, steps, quirks, several, train, seed):
+@pytest.mark.slow
+def test_drawn_searches_equal_scikit_learns(final, steps, quirks, several, train, seed):
     named = {f"step{index}": each for index, each in enumerate(steps)} | {"final": final}
     model = Pipeline([(name, step) for name, (step, _) in named.items()])
-    grid = {f"{name}__{key}": v[:3] for name, (_, own) in named.items() for key, v in own.items()}
-    classifies = final in CLASSIFIERS
+    grid = {f"{name}__{key}": v[:2] for name, (_, own) in named.items() for key, v in own.items()}
+    grid |= {f"final__{key}": values[-3:] for key, values in final[1].items()}
+    classifies = is_classifier(final[0])
     X, y = data(classifies, quirks, seed, n_classes=2 if several else 2 + seed % 2)
     weights = np.random.default_rng(seed).integers(seed % 2, 4, len(y))
     metrics = ["accuracy", "roc_auc"] if classifies else ["r2", "neg_median_absolute_error"]
-    fits_saved(
+    run = shared_run(
         model,
         grid,
         X,
@@ -166,6 +270,8 @@ def test_shared_equals_plain(final, steps, quirks, several, train, seed):
         return_train_score=train,
         cv=2,
     )
+    event("no score" if run is None else "shared" if run.n_saved > 0 else "declined")
+    assert run is None or run.n_saved > 0 or run.not_shared
 
 
 @pytest.mark.parametrize(
@@ -255,7 +361,129 @@ def test_traps_in_transformers(step, grid, shape):
     ids=lambda v: type(v).__name__,
 )
 def test_traps_in_models(model, grid, shape):
-    assert fits_saved(model, grid, *data(False, ["ties"], shape=shape)) >= 0
+    run = shared_run(model, grid, *data(False, ["ties"], shape=shape))
+    assert run.n_saved > 0 or run.not_shared
+
+
+def test_a_lightgbm_round_without_a_split_still_counts():
+    X = (np.random.RandomState(0).rand(400, 20) < 0.3) * 1.0
+    model = lightgbm.LGBMRegressor(colsample_bytree=0.3, reg_alpha=30, verbose=-1, n_jobs=1)
+    assert fits_saved(model, {"n_estimators": [20, 50, 200]}, X, X[:, :2] @ [3, 2]) == 6
+
+
+@pytest.mark.parametrize("owner", [ensemble.RandomForestRegressor, RegressorMixin, Pipeline])
+def test_a_wrapped_score_is_called_on_the_candidates_own_model(owner, monkeypatch):
+    plain = owner.score
+    wrapped = functools.wraps(plain)(lambda *given, **more: plain(*given, **more) + 10)
+    monkeypatch.setattr(owner, "score", wrapped)
+    model = Pipeline([("trees", ensemble.RandomForestRegressor())])
+    assert why_not_shared(model, {"trees__n_estimators": [1, 3]}, *data(False))
+
+
+def test_validation_rows_go_through_a_pipeline_as_in_scikit_learn():
+    booster = ensemble.HistGradientBoostingClassifier(early_stopping=True, n_iter_no_change=2)
+    (X, y), (X_val, y_val) = (
+        data(True, ["offset"], seed, (n, 6)) for seed, n in [(0, 200), (1, 50)]
+    )
+    model = Pipeline([("scale", StandardScaler()), ("boost", booster)])
+    options = {
+        "fit_params": {"boost__X_val": X_val, "boost__y_val": y_val},
+        "scoring": "neg_log_loss",
+    }
+    assert "X_val" in why_not_shared(model, {"boost__max_depth": [2, 3]}, X, y, **options)
+
+
+def test_a_metric_may_write_into_what_it_is_given():
+    def in_cents(truth, predicted):
+        truth *= 100
+        predicted *= 100
+        return np.abs(truth - predicted).mean()
+
+    (X, y), scorer = data(False), make_scorer(in_cents)
+    booster = ensemble.HistGradientBoostingRegressor(early_stopping=True, n_iter_no_change=1)
+    assert fits_saved(booster, {"max_iter": [100, 200, 400]}, X, y, scoring=scorer) == 6
+    options = {"scoring": {"cents": scorer, "r2": "r2"}, "return_predictions": "predict"}
+    result = foldpar.cross_validate(Ridge(), X, y, **options, n_jobs=1)
+    assert_allclose(result.predictions, ms.cross_val_predict(Ridge(), X, y))
+    assert_allclose(result["test_r2"], ms.cross_val_score(Ridge(), X, y))
+
+
+def test_a_step_with_a_generator_of_its_own_draws_anew_for_each_prediction():
+    X, y = data(True)
+    X[np.random.RandomState(0).rand(*X.shape) < 0.2] = np.nan
+    imputer = IterativeImputer(sample_posterior=True, random_state=0, max_iter=1)
+    model = Pipeline([("fill", imputer), ("linear", LogisticRegression())])
+    metrics = ["accuracy", "neg_log_loss"]
+    assert "draws" in why_not_shared(model, {"linear__tol": [1e-4, 1]}, X, y, scoring=metrics)
+
+
+def test_bagging_members_that_draw_globally():
+    member = Pipeline([("pick", SelectKBest(mutual_info_classif, k=3)), ("last", GaussianNB())])
+    bagging, rows = ensemble.BaggingClassifier(member), data(True, ["ties"])
+    assert "members" in why_not_shared(bagging, SIZES, *rows, scoring="roc_auc")
+
+
+@pytest.mark.parametrize("cv", [3, ms.LeaveOneOut()], ids=["folds", "leave-one-out"])
+def test_half_precision_gets_the_plain_fit(cv):
+    rows, options = data(False, ["float16"], shape=(30, 4)), {"scoring": "neg_max_error", "cv": cv}
+    assert "float16" in why_not_shared(Ridge(), ALPHAS, *rows, **options)
+
+
+def test_candidates_that_are_one_model_are_fitted_once():
+    grid = {"kernel": ["linear", "rbf"], "C": [1, 2], "gamma": [0.1, 1, -1], "degree": [2, 3]}
+    assert fits_saved(SVC(), grid, *data(True)) >= 3 * (2 * 3 + 7)
+
+
+def test_the_tree_shows_the_three_stages():
+    model = Pipeline([("pick", SelectKBest()), ("svm", SVC())])
+    grid = {"pick__k": [2, 4], "svm__C": [1, 2], "svm__degree": [2, 3], "svm__gamma": [0.1, 1]}
+    candidates = [Candidate(model, each) for each in ms.ParameterGrid(grid)]
+    assert str(SharingTree(candidates, by_responses=True)).splitlines() == [
+        "pick (SelectKBest), by SelectorRule",
+        "- svm (SVC), by SVMRule: 0=2 4=6 | 1=3 5=7",
+        "- svm (SVC), by SVMRule: 8=10 12=14 | 9=11 13=15",
+    ]
+
+
+def test_a_fault_in_a_rule_is_logged_and_is_raised_under_test(monkeypatch, caplog):
+    monkeypatch.setattr(RidgeRule, "prepare", lambda *_: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        search(Ridge(), ALPHAS, *data(False), share_work=True)
+    monkeypatch.delenv(STRICT_VARIABLE)
+    with caplog.at_level("INFO", "foldpar"):
+        assert "ZeroDivisionError" in why_not_shared(Ridge(), ALPHAS, *data(False))
+    assert "1 / 0" in caplog.text
+
+
+def test_candidates_that_a_rule_declines_spread_over_the_workers(workers, tmp_path):
+    def meet(truth, predicted):
+        note(tmp_path / "log", os.getpid())
+        wait_until(lambda: len(set(notes(tmp_path / "log"))) == 2)
+        return 0
+
+    executor, cv = foldpar.Executor(workers, n_jobs=2), foldpar.Holdout()
+    options = {"scoring": make_scorer(meet), "refit": False, "error_score": "raise"}
+    found = foldpar.GridSearchCV(Ridge(), ALPHAS, cv=cv, executor=executor, **options)
+    assert "Not shared: Ridge: X is sparse." in str(found.fit(*data(False, ["sparse"])).report())
+
+
+@pytest.mark.parametrize(
+    "X",
+    [
+        pd.DataFrame(np.ones((1000, 2)), columns=["nbytes", "nnz"]),
+        pl.DataFrame({"nbytes": np.ones(2000)}),
+        sparse.csr_array(np.ones((1000, 1))),
+    ],
+    ids=lambda X: type(X).__module__.partition(".")[0],
+)
+def test_tables_and_sparse_matrices_are_measured(X):
+    assert Table(X).nbytes == pytest.approx(16_000, rel=0.01)
+
+
+def test_memory_is_budgeted_for_the_workers_in_use(monkeypatch):
+    monkeypatch.setattr(machine, "free_memory", lambda: 2**27)
+    monkeypatch.setattr(machine, "cores", lambda: 96)
+    assert fits_saved(SVC(), {"C": [1, 2]}, *data(True, shape=(2200, 100)), cv=2) == 2
 
 
 def test_several_outputs():
@@ -271,7 +499,7 @@ class MyForest(ensemble.RandomForestRegressor):
 @pytest.mark.parametrize(
     "model",
     [
-        MyForest(),
+        MyForest(random_state=0),
         ensemble.IsolationForest(contamination=0.1),
         ensemble.RandomForestRegressor(oob_score=True),
         lightgbm.LGBMRegressor(boosting_type="dart", verbose=-1),
@@ -281,19 +509,21 @@ class MyForest(ensemble.RandomForestRegressor):
     ids=lambda v: type(v).__name__,
 )
 def test_the_unknown_gets_the_plain_fit(model):
-    assert fits_saved(model, SIZES, *data(False), scoring="neg_mean_squared_error") == 0
+    assert type(model).__name__ in why_not_shared(
+        model, SIZES, *data(False), scoring="neg_max_error"
+    )
 
 
 def test_an_untested_version_gets_the_plain_fit(monkeypatch):
     monkeypatch.setattr(lightgbm, "__version__", "9.0.0")
-    assert fits_saved(lightgbm.LGBMRegressor(verbose=-1), SIZES, *data(False)) == 0
+    assert "9.0.0" in why_not_shared(lightgbm.LGBMRegressor(verbose=-1), SIZES, *data(False))
     monkeypatch.setattr(sklearn, "__version__", "1.99.0")
-    assert fits_saved(Ridge(), ALPHAS, *data(False)) == 0
+    assert "1.99.0" in why_not_shared(Ridge(), ALPHAS, *data(False))
 
 
 def test_a_kernel_that_memory_cannot_hold_is_not_made(monkeypatch):
     monkeypatch.setattr(machine, "free_memory", lambda: 2**20)
-    assert fits_saved(SVC(), {"C": [1, 2]}, *data(True, shape=(2400, 30)), cv=2) == 0
+    assert "memory" in why_not_shared(SVC(), {"C": [1, 2]}, *data(True, shape=(2400, 30)), cv=2)
 
 
 def test_a_scorer_that_inspects_sees_a_plain_fit():

@@ -124,6 +124,7 @@ def test_the_corrected_score():
     assert selection.corrected_score(scores / 100) == pytest.approx(0.809794231836)
 
 
+@pytest.mark.slow
 def test_on_pure_noise_the_corrected_score_is_at_chance():
     def search(seed):
         generator = np.random.default_rng(seed)

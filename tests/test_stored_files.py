@@ -1,6 +1,7 @@
 """What users stored with a release opens whole."""
 
 import contextlib
+import io
 import json
 import pickle
 import runpy
@@ -17,8 +18,11 @@ from numpy.testing import assert_allclose
 from sklearn import model_selection
 from sklearn.linear_model import Ridge
 
+import foldpar
+from foldpar.checkpoint import format_1
 from foldpar.checkpoint.file import CheckpointFile
-from foldpar.transport.stored import load_stored
+from foldpar.checkpoint.pickles import load_stored
+from foldpar.stored_names import FORMAT_1
 from support import as_in_a_new_process
 
 RELEASE = Path(__file__).with_name("data") / "release-0.1.0"
@@ -107,3 +111,44 @@ def test_every_stored_result_opens_with_what_it_kept(folder, saved):
     for index, things in trained:
         assert things["epoch"] == CALLS["Epoch"](index / 2)
         assert (things["local"].value(), things["double"](4)) == (index + 101, 8)
+
+
+def modules_named_in(pickled):
+    class Noting(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add(module)
+            return super().find_class(module, name)
+
+    named = set()
+    Noting(io.BytesIO(pickled)).load()
+    return {each for each in named if each.startswith("foldpar")}
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_new_pickles_name_no_inner_module(saved, tmp_path):
+    calls = ("estimator", "search", "nested", "comparison", "function_search")
+    made = [CALLS[name](tmp_path) for name in calls]
+    more = [made[0].summary("accuracy"), made[1].report(), foldpar.log_predictive_density]
+    more += [
+        foldpar.Bootstrap(),
+        foldpar.EarlyStoppingEstimator(Ridge()),
+        foldpar.CheckpointError(),
+    ]
+    assert modules_named_in(pickle.dumps([made, more, saved])) == {"foldpar"}
+    CALLS["function"](tmp_path)
+    with contextlib.closing(CheckpointFile(tmp_path)) as file:
+        kept = [extras for *_, extras in file.read("results") if extras]
+    assert set().union(*map(modules_named_in, kept)) == {"foldpar"}
+
+
+def test_every_name_of_format_1_is_served():
+    for module, names in FORMAT_1.items():
+        for old, _, new in (each.partition("=") for each in names):
+            pickled = f"c{module}\n{old}\n.".encode()
+            assert callable(load_stored(pickled))
+            assert new or pickle.loads(pickled) is getattr(foldpar, old)
+
+
+def test_stored_scores_that_a_fix_changes_are_not_reused(folder, monkeypatch):
+    monkeypatch.setattr(format_1, "_SHARED_WRONGLY", ("Ridge",))
+    assert CALLS["search"](folder).result().run.n_reused == 0

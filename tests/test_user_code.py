@@ -61,6 +61,7 @@ def run_cells(folder, *cells):
 
 
 @pytest.mark.parametrize("home", ["package", "script", "notebook"])
+@pytest.mark.slow
 def test_language_features_and_changed_settings(home, client, tmp_path):
     compare = f"EXECUTORS = {['serial', 'local', address_of(client)]}\n{CHANGE_AND_COMPARE}"
     itself = "import sys; features = sys.modules[__name__]\n"
@@ -74,6 +75,7 @@ def test_language_features_and_changed_settings(home, client, tmp_path):
     assert "compared 20" in out, out
 
 
+@pytest.mark.slow
 def test_a_cells_traceback_prints_and_redefinitions(tmp_path):
     first = """
         import foldpar
@@ -92,6 +94,7 @@ def test_a_cells_traceback_prints_and_redefinitions(tmp_path):
     assert "mean 7.0" in out
 
 
+@pytest.mark.slow
 def test_modules_that_are_found_late_or_edited(backend, tmp_path):
     files = {
         "circle/__init__.py": "",
@@ -133,6 +136,7 @@ def test_modules_that_are_found_late_or_edited(backend, tmp_path):
     assert (out.split(), err) == (["imported", "2.0", "3.0", "5.0", "6.0", "1.0", "22.0"], "")
 
 
+@pytest.mark.slow
 def test_a_modules_handles_are_made_by_its_import(workers, tmp_path):
     module = """
         import sqlite3, threading
@@ -407,6 +411,7 @@ def test_a_fold_in_the_caller_may_call_foldpar_from_its_own_threads(diabetes):
     assert found == pytest.approx(ms.cross_val_score(Ridge(0.1), *diabetes).mean())
 
 
+@pytest.mark.slow
 def test_a_change_to_a_large_table_reaches_warm_workers(workers):
     table = {number: [number] for number in range(20_000)}
 

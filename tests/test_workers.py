@@ -2,6 +2,8 @@
 
 import os
 import pty
+import re
+import socket
 import subprocess
 import sys
 import time
@@ -18,9 +20,9 @@ from sklearn.linear_model import Ridge
 
 import foldpar
 from foldpar import machine
-from foldpar.backends import parcel_file
-from foldpar.backends.pool import pool
-from support import ROWS, TARGETS, Scripted, is_gone, notes, run_script
+from foldpar.backends.process import payload_file
+from foldpar.backends.process.pool import pool
+from support import ROWS, TARGETS, Scripted, is_gone, note, notes, run_script, wait_until
 
 needs_two_cores = pytest.mark.skipif(machine.cores() < 2, reason="needs two cores")
 
@@ -98,16 +100,19 @@ def test_workers_stay_warm_until_their_surroundings_change(monkeypatch):
     assert foldpar.run_folds(lambda _: int(os.environ["SETTING"]), ROWS, executor=one).mean == 7
 
 
+@pytest.mark.slow
 def test_a_further_worker_is_expected_to_start_as_slowly_as_the_others():
     pool.release()
     process_ids(foldpar.Executor("local", n_jobs=2))
     assert pool.seconds_to_have(2) == 0 < pool.seconds_to_have(3)
 
 
+@pytest.mark.slow
 def test_fresh_workers(workers):
     assert len(process_ids(foldpar.Executor(workers, fresh_workers=True))) == 5
 
 
+@pytest.mark.slow
 def test_a_function_that_leaks_finishes_twenty_folds(workers):
     def leak(fold):
         vars(np).setdefault("leaked", []).append(np.ones(2**24))
@@ -119,9 +124,9 @@ def test_a_function_that_leaks_finishes_twenty_folds(workers):
 
 def test_unchanged_data_is_written_once_and_changed_data_is_never_stale(monkeypatch):
     written = []
-    write = parcel_file._write
+    write = payload_file._write
     monkeypatch.setattr(
-        parcel_file,
+        payload_file,
         "_write",
         lambda *given: written.append(sum(map(len, given[1]))) or write(*given),
     )
@@ -137,6 +142,7 @@ def test_unchanged_data_is_written_once_and_changed_data_is_never_stale(monkeypa
     assert foldpar.run_folds(first_cell, X, executor="local")["test_score"][0] == 42
 
 
+@pytest.mark.slow
 def test_workers_map_the_data_and_do_not_grow_with_the_folds():
     X = np.random.rand(20_000, 1000)
 
@@ -152,6 +158,7 @@ def test_workers_map_the_data_and_do_not_grow_with_the_folds():
     pool.release()
 
 
+@pytest.mark.slow
 def test_calls_from_several_threads(backend, diabetes):
     def scores(alpha):
         return foldpar.cross_val_score(Ridge(alpha), *diabetes, executor=backend)
@@ -172,14 +179,16 @@ def test_raising_from_on_fold_cancels_the_rest(backend, tmp_path):
     def stop(fold):
         raise LookupError
 
-    model, executor = (
-        Scripted(log=tmp_path / "log", seconds=0.2),
-        foldpar.Executor(backend, on_fold=stop),
-    )
+    def train(fold):
+        note(tmp_path / "log", os.getpid())
+        time.sleep(600 * (fold.index > 0))
+        return 0
+
     with pytest.raises(LookupError):
-        foldpar.cross_validate(model, ROWS, TARGETS, cv=20, n_jobs=2, executor=executor)
-    time.sleep(0.5)
-    assert len(notes(tmp_path / "log")) < 10  # on Dask, the news of a short fold takes a moment
+        foldpar.run_folds(train, ROWS, cv=20, executor=foldpar.Executor(backend, on_fold=stop))
+    begun = notes(tmp_path / "log")
+    assert len(begun) == 1 if backend == "serial" else len(begun) < 20
+    wait_until(lambda: any(map(is_gone, begun)) or len(begun) == 1)
 
 
 def test_a_pruned_call_leaves_its_workers_warm(workers):
@@ -199,69 +208,84 @@ def test_a_pruned_call_leaves_its_workers_warm(workers):
     assert not any(map(is_gone, warm))
 
 
-def test_a_tiny_job_starts_and_loads_nothing(tmp_path):
+@pytest.mark.slow
+def test_a_tiny_job_starts_and_loads_nothing_and_many_move_to_workers(tmp_path):
     source = """
         import sys
         import foldpar, psutil
         print([name for name in ("dask", "pandas", "matplotlib", "sklearn") if name in sys.modules])
+        from foldpar.backends import in_process
         from sklearn.datasets import load_iris
-        from sklearn.ensemble import RandomForestClassifier
         from sklearn.naive_bayes import GaussianNB
-        X, y = load_iris(return_X_y=True)
-        print(foldpar.cross_validate(GaussianNB(), X, y).run.where, psutil.Process().children())
-        slow = foldpar.cross_validate(RandomForestClassifier(1500), X, y, cv=2)
-        print([fold.worker == "caller" for fold in slow.folds])
+
+        def where():
+            return foldpar.cross_validate(GaussianNB(), *load_iris(return_X_y=True)).run.where
+
+        usual, in_process._IN_PROCESS_SECONDS = in_process._IN_PROCESS_SECONDS, 600
+        print(where(), psutil.Process().children())
+        in_process._IN_PROCESS_SECONDS = usual
+        print(any("caller" not in where() for _ in range(10_000)))
     """
     out, err = run_script(tmp_path, source)
-    assert out.splitlines() == ["[]", "in the caller (too small for workers) []", "[False, False]"]
+    assert out.splitlines() == ["[]", "in the caller (too small for workers) []", "True"]
     assert err == ""
 
 
-def test_many_tiny_jobs_move_to_workers(tmp_path):
+@needs_two_cores
+def test_a_long_fit_in_the_caller_is_kept_while_workers_take_the_rest(tmp_path):
     source = """
+        import os, time
         import foldpar
-        from sklearn.datasets import load_iris
-        from sklearn.naive_bayes import GaussianNB
-        X, y = load_iris(return_X_y=True)
-        runs = [foldpar.cross_validate(GaussianNB(), X, y).run for _ in range(200)]
-        print("caller" in runs[0].where, "caller" in runs[-1].where)
+        from foldpar.transport.payload import Manifest
+
+        Manifest.is_tame = True  # as if it were scikit-learn's code
+
+        def train(fold):
+            with open("log", "a") as log:
+                print(fold.index, file=log)
+            while len(open("log").readlines()) < 2:
+                time.sleep(0.01)
+            return 1
+
+        result = foldpar.run_folds(train, range(4), cv=2)
+        print([each.worker == "caller" for each in result.folds])
     """
-    assert run_script(tmp_path, source)[0] == "True False\n"
+    assert run_script(tmp_path, source)[0] == "[True, False]\n"
+    assert notes(tmp_path / "log") == ["0", "1"]
 
 
+@pytest.mark.slow
 def test_progress_shows_in_a_terminal_and_not_in_a_pipe():
-    source = "import foldpar, time; foldpar.run_folds(lambda f: time.sleep(.5) or .25, range(9), "
-    command = [sys.executable, "-c", source + "executor='serial')"]
-    ours, theirs = pty.openpty()
-    piped = subprocess.Popen(command, stderr=subprocess.PIPE)
-    subprocess.run(command, stderr=theirs, env=os.environ | {"TERM": "xterm"}, check=True)
-    shown = os.read(ours, 2**16).decode()
-    assert "4/5 folds, mean 0.25" in shown
-    assert " s left" in shown
-    assert piped.communicate()[1] == b""
+    source = "import foldpar; foldpar.run_folds(lambda f: float(f.index < 4 or input()) / 4, "
+    command = [sys.executable, "-c", source + "range(9), executor='serial')"]
+    (ours, theirs), shown = pty.openpty(), b""
+    options = {"stdin": subprocess.PIPE, "env": os.environ | {"TERM": "xterm"}}
+    piped, seen = (
+        subprocess.Popen(command, stderr=e, **options) for e in (subprocess.PIPE, theirs)
+    )
+    while not re.search(rb"4/5 folds, mean 0.25, .* s left", shown):
+        shown += os.read(ours, 2**16)
+    assert [each.communicate(b"1\n")[1] for each in (piped, seen)] == [b"", None]
 
 
 def hold_device(fold):
-    time.sleep(0.2)
+    """Fails if another fold holds it meanwhile."""
+    with socket.socket(socket.AF_UNIX) as holder:
+        holder.bind(f"\0test-{os.getppid()}-{os.environ['CUDA_VISIBLE_DEVICES']}")
+        time.sleep(0.2)
     return int(os.environ["CUDA_VISIBLE_DEVICES"])
 
 
-def assert_no_device_was_shared(result):
-    for first in result.folds:
-        for second in result.folds[: first.index]:
-            gap = abs(first.started - second.started)
-            assert first.score != second.score or gap >= 0.2
-
-
+@pytest.mark.slow
 def test_each_running_fold_has_a_device_of_its_own(monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "14,15,16")
     result = foldpar.run_folds(hold_device, ROWS, cv=6, executor=foldpar.Executor(devices=[0, 2]))
     assert set(result["test_score"]) == {14, 16}
-    assert_no_device_was_shared(result)
     with pytest.raises(ValueError, match="only these are visible"):
         foldpar.run_folds(hold_device, ROWS, executor=foldpar.Executor(devices=[3]))
 
 
+@pytest.mark.slow
 def test_by_default_gpu_folds_do_not_pile_up(monkeypatch):
     def train(fold):
         if fold.index < 0:

@@ -1,1 +1,1 @@
-"""The public functions: check arguments, describe the work, shape the result."""
+"""The public functions and searches: each checks its arguments, and calls a plan."""

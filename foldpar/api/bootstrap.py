@@ -9,36 +9,35 @@ from typing import Any, NamedTuple
 import numpy as np
 from sklearn import metrics
 
-from foldpar.api import out_of_fold
-from foldpar.api.fits import Fits, title_of
-from foldpar.api.routing import scoring_of
-from foldpar.api.run import Run, whole
-from foldpar.api.splitting import Splitting, split
-from foldpar.sklearn_private import (
-    count_rows,
-    metric_of,
-    named_scorers,
-    take_rows,
-)
+from foldpar.extensions.splitters import Bootstrap
+from foldpar.internals.sklearn import count_rows, metric_of, named_scorers, take_rows
+from foldpar.planning.call import Call
+from foldpar.planning.estimators import scorer_for
+from foldpar.planning.executor import ExecutorLike
+from foldpar.planning.jobs import JobBuilder
+from foldpar.planning.nesting import run_jobs
+from foldpar.planning.routing import scoring_of
+from foldpar.planning.splitting import Splitting, split
+from foldpar.results.predictions import join_predictions
 from foldpar.splits import Split
 from foldpar.stats.bootstrap import point_632, point_632_plus
 from foldpar.tasks.scoring import underlying_scorer
-from foldpar.tasks.splitters import Bootstrap
+from foldpar.types import Estimator, Metrics, RandomState, Rows
 
 _SHUFFLES = 20
 
 
 def bootstrap_score(
-    estimator: Any,
-    X: Any,
-    y: Any,
+    estimator: Estimator,
+    X: Rows,
+    y: Rows | None,
     *,
     method: str = ".632+",
     n_resamples: int = 200,
-    scoring: Any = None,
-    groups: Any = None,
-    random_state: Any = None,
-    executor: Any = None,
+    scoring: Metrics = None,
+    groups: Rows | None = None,
+    random_state: RandomState = None,
+    executor: ExecutorLike = None,
 ) -> float:
     """Estimate a model's score on new data from bootstrap samples.
 
@@ -57,36 +56,44 @@ def bootstrap_score(
     -------
     float
     """
+    arguments = dict(locals())
     if method not in ("oob", ".632", ".632+"):
         raise ValueError(f'method must be "oob", ".632" or ".632+"; got {method!r}.')
-    scorer = metrics.check_scoring(estimator, scoring)
+    scorer = scorer_for(estimator, scoring)
     if named_scorers(scorer):
         raise ValueError("bootstrap_score takes one metric.")
-    with Run(title_of(estimator), executor, None, X, y, groups, dict(locals())) as run:
-        data, cv = run.data, Bootstrap(n_resamples, random_state)
-        options = {"cv": cv, "scorer": scorer, "params": None, "error_score": "raise"}
-        fits = Fits(run, "bootstrap_score", estimator, **options)
-        with run.draws.of("splits"):
-            splitting = split(cv, data.X, data.y, fits.routed.split)
+    with Call.on(estimator, arguments) as call:
+        data, cv = call.data, Bootstrap(n_resamples, random_state)
+        builder = JobBuilder(
+            call,
+            "bootstrap_score",
+            estimator,
+            cv=cv,
+            scorer=scorer,
+            params=None,
+            error_score="raise",
+        )
+        with call.draws.of("splits"):
+            splitting = split(cv, data.X, data.y, builder.routed.split)
         by_row = _row_loss(scorer, estimator, data.y)
-        recipe, seed = fits.recipe(predict=by_row and by_row.method), run.draws.seed()
+        recipe, seed = builder.recipe(predict=by_row and by_row.method), call.draws.seed()
         # A resample may lack a class, which a scorer would refuse.
-        jobs = [fits.job(replace(recipe, scoring=None) if by_row else recipe, splitting, seed)]
+        jobs = [builder.job(replace(recipe, scoring=None) if by_row else recipe, splitting, seed)]
         if method != "oob":
             if by_row is None:
                 both = _ApparentAndChance(scorer)
                 recipe = replace(recipe, scoring=scoring_of(both, {}, data, "raise"))
             everything = {0: Split(data.n_rows, range(data.n_rows), range(data.n_rows))}
             jobs.append(
-                fits.job(recipe, Splitting(everything, splitting.scheme), seed, role="inner")
+                builder.job(recipe, Splitting(everything, splitting.scheme), seed, role="inner")
             )
-        found = run.execute([whole(job) for job in jobs])
+        found: list[Any] = run_jobs(*((builder, job) for job in jobs))
     resamples = [found[0][0, index] for index in splitting.splits]
     if by_row is None:
         out_of_bag = -np.mean([each.test for each in resamples])
     else:
         truth = np.array(np.ravel(data.y).tolist())  # of its own type, if y holds objects
-        made: Any = out_of_fold.join(resamples, splitting.splits, by_row.method, truth)
+        made: Any = join_predictions(resamples, splitting.splits, by_row.method, truth)
         times = np.bincount(made.row)
         totals = np.bincount(made.row, by_row.loss(truth[made.row], made))
         out_of_bag = np.mean(totals[times > 0] / times[times > 0]) - by_row.best
@@ -96,7 +103,7 @@ def bootstrap_score(
     if by_row is None:
         apparent, chance = -full.test["apparent"], -full.test["chance"]
     else:
-        made = out_of_fold.join([full], everything, by_row.method, truth)
+        made = join_predictions([full], everything, by_row.method, truth)
         apparent, chance = -full.test, by_row.chance(truth, made) - by_row.best
     if method == ".632":
         return -float(point_632(apparent, out_of_bag))
@@ -109,7 +116,7 @@ class _ApparentAndChance:
 
     scorer: Any
 
-    def __call__(self, model: Any, X: Any, y: Any) -> dict[str, float]:
+    def __call__(self, model: Any, X: Rows, y: Rows | None) -> dict[str, float]:
         generator = np.random.default_rng(0)
         shuffled = (take_rows(y, generator.permutation(count_rows(y))) for _ in range(_SHUFFLES))
         chance = float(np.mean([self.scorer(model, X, each) for each in shuffled]))

@@ -2,44 +2,49 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import is_classifier
-from sklearn.metrics import check_scoring
 from sklearn.utils import check_random_state
 
-from foldpar.api.fits import Fits, announcer, report_failures, title_of
-from foldpar.api.routing import groups_of
-from foldpar.api.run import Run, whole
-from foldpar.api.splitting import Splitting
-from foldpar.sklearn_private import absolute_sizes, check_arguments
+from foldpar.internals.sklearn import absolute_sizes, check_arguments
+from foldpar.planning.announcing import announcer, report_failures
+from foldpar.planning.call import Call
+from foldpar.planning.estimators import scorer_for
+from foldpar.planning.executor import ExecutorLike
+from foldpar.planning.jobs import JobBuilder
+from foldpar.planning.nesting import run_jobs
+from foldpar.planning.splitting import Splitting
+from foldpar.recipes.incremental import IncrementalRecipe
 from foldpar.splits import RowShelf
-from foldpar.tasks.incremental import IncrementalRecipe
 from foldpar.tasks.job import Job
+from foldpar.types import CV, ErrorScore, Estimator, Metrics, RandomState, Rows
 
 _FIVE_SIZES = np.linspace(0.1, 1.0, 5)
 
 
 def learning_curve(
-    estimator: Any,
-    X: Any,
-    y: Any,
+    estimator: Estimator,
+    X: Rows,
+    y: Rows | None,
     *,
-    groups: Any = None,
-    train_sizes: Any = _FIVE_SIZES,
-    cv: Any = None,
-    scoring: Any = None,
+    groups: Rows | None = None,
+    train_sizes: ArrayLike = _FIVE_SIZES,
+    cv: CV = None,
+    scoring: Metrics = None,
     exploit_incremental_learning: bool = False,
     n_jobs: int | None = None,
-    pre_dispatch: Any = "all",
+    pre_dispatch: int | str = "all",
     verbose: int = 0,
     shuffle: bool = False,
-    random_state: Any = None,
-    error_score: Any = np.nan,
+    random_state: RandomState = None,
+    error_score: ErrorScore = np.nan,
     return_times: bool = False,
     params: dict[str, Any] | None = None,
-    executor: Any = None,
+    executor: ExecutorLike = None,
 ) -> tuple[np.ndarray, ...]:
     """Score an estimator on growing parts of each training fold.
 
@@ -53,40 +58,38 @@ def learning_curve(
     fit_times, score_times : ndarray of shape (n_sizes, n_splits)
         Only with `return_times`.
     """
-    check_arguments("learning_curve", locals())
+    check_arguments("learning_curve", arguments := dict(locals()))
     if exploit_incremental_learning and not hasattr(estimator, "partial_fit"):
         raise ValueError("exploit_incremental_learning needs an estimator with partial_fit.")
-    with Run(
-        title_of(estimator), executor, n_jobs, X, y, groups_of(groups, params), dict(locals())
-    ) as run:
-        fits = Fits(
-            run,
+    with Call.on(estimator, arguments) as call:
+        builder = JobBuilder(
+            call,
             "learning_curve",
             estimator,
             cv=cv,
-            scorer=check_scoring(estimator, scoring),
+            scorer=scorer_for(estimator, scoring),
             params=params,
             error_score=error_score,
             method="partial_fit" if exploit_incremental_learning else "fit",
         )
-        splitting = fits.split()
+        splitting = builder.split()
         sizes = absolute_sizes(train_sizes, splitting.splits[0].n_train)
         if verbose > 0:
             print(f"[learning_curve] Training set sizes: {sizes}")
-        with run.draws.of("order"):
+        with call.draws.of("order"):
             generator = check_random_state(random_state) if shuffle else None
             cuts = [None] if exploit_incremental_learning else sizes.tolist()
             splittings = _truncated(splitting, cuts, generator)
-        seed = run.draws.seed()
+        seed = call.draws.seed()
         if exploit_incremental_learning:
-            job = _incremental_job(fits, splittings[0], seed, sizes.tolist())
-            (records,) = run.execute([whole(job)])
+            job = _incremental_job(builder, splittings[0], seed, sizes.tolist())
+            (records,) = run_jobs((builder, job))
             curve = np.transpose([records[0, index].extras["curve"] for index in job.splits])
         else:
-            recipe = fits.recipe(train_scores=True)
+            recipe = builder.recipe(train_scores=True)
             announce = announcer(verbose, len(splitting.splits), train=True)
-            jobs = [fits.job(recipe, each, seed, finish=announce) for each in splittings]
-            by_size = run.execute([whole(job) for job in jobs])
+            jobs = [builder.job(recipe, each, seed, on_record=announce) for each in splittings]
+            by_size = run_jobs(*((builder, job) for job in jobs))
             table = [[records[0, index] for index in splitting.splits] for records in by_size]
             report_failures([each for row in table for each in row], error_score)
             curve = _columns(table, "train", "test", "fit_time", "score_time")
@@ -105,14 +108,14 @@ def _truncated(splitting: Splitting, sizes: list[Any], generator: Any) -> list[S
     return splittings
 
 
-def _incremental_job(fits: Fits, splitting: Splitting, seed: int, sizes: list[int]) -> Job:
-    data = fits.run.data
-    classes = {"classes": np.unique(data.y)} if is_classifier(fits.estimator) else {}
-    fit_params = data.metadata(fits.routed.fit)
-    recipe = IncrementalRecipe(fits.estimator, fit_params, classes, fits.scoring, sizes)
-    job = fits.job(recipe, splitting, seed)
-    job.raises = True  # as in scikit-learn, `error_score` serves only the scorer here
-    return job
+def _incremental_job(builder: JobBuilder, splitting: Splitting, seed: int, sizes: list[int]) -> Job:
+    data = builder.call.data
+    classes = {"classes": np.unique(data.y)} if is_classifier(builder.estimator) else {}
+    fit_params = data.metadata(builder.routed.fit)
+    assert builder.scoring is not None
+    recipe = IncrementalRecipe(builder.estimator, fit_params, classes, builder.scoring, sizes)
+    # As in scikit-learn, `error_score` serves only the scorer here.
+    return builder.job(recipe, splitting, seed, raises=True)
 
 
 def _columns(table: list[list[Any]], *names: str) -> np.ndarray:
@@ -122,21 +125,21 @@ def _columns(table: list[list[Any]], *names: str) -> np.ndarray:
 
 
 def validation_curve(
-    estimator: Any,
-    X: Any,
-    y: Any,
+    estimator: Estimator,
+    X: Rows,
+    y: Rows | None,
     *,
     param_name: str,
-    param_range: Any,
-    groups: Any = None,
-    cv: Any = None,
-    scoring: Any = None,
+    param_range: Iterable[object],
+    groups: Rows | None = None,
+    cv: CV = None,
+    scoring: Metrics = None,
     n_jobs: int | None = None,
-    pre_dispatch: Any = "all",
+    pre_dispatch: int | str = "all",
     verbose: int = 0,
-    error_score: Any = np.nan,
+    error_score: ErrorScore = np.nan,
     params: dict[str, Any] | None = None,
-    executor: Any = None,
+    executor: ExecutorLike = None,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Score an estimator for each value of one parameter, sharing work as a search does.
 
@@ -147,22 +150,26 @@ def validation_curve(
     -------
     train_scores, test_scores : ndarray of shape (n_values, n_splits)
     """
-    check_arguments("validation_curve", locals())
+    check_arguments("validation_curve", arguments := dict(locals()))
     candidates = [{param_name: value} for value in param_range]
     if not candidates:
         raise ValueError("param_range is empty.")
-    with Run(
-        title_of(estimator), executor, n_jobs, X, y, groups_of(groups, params), dict(locals())
-    ) as run:
-        scorer = check_scoring(estimator, scoring)
-        options = {"cv": cv, "scorer": scorer, "params": params, "error_score": error_score}
-        fits = Fits(run, "validation_curve", estimator, **options)
-        splitting = fits.split()
-        job = fits.job(
-            fits.recipe(train_scores=True), splitting, run.draws.seed(), candidates=candidates
+    with Call.on(estimator, arguments) as call:
+        scorer = scorer_for(estimator, scoring)
+        builder = JobBuilder(
+            call,
+            "validation_curve",
+            estimator,
+            cv=cv,
+            scorer=scorer,
+            params=params,
+            error_score=error_score,
         )
-        job.finish = announcer(verbose, len(job.splits), train=True)
-        (records,) = run.execute([whole(job)])
+        splitting = builder.split()
+        announce = announcer(verbose, len(splitting.splits), train=True)
+        recipe, seed = builder.recipe(train_scores=True), call.draws.seed()
+        job = builder.job(recipe, splitting, seed, candidates, on_record=announce)
+        (records,) = run_jobs((builder, job))
     report_failures(records.values(), error_score, fatal=False)
     table = [[records[each, index] for index in job.splits] for each in range(len(candidates))]
     train_scores, test_scores = _columns(table, "train", "test")

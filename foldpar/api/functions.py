@@ -2,36 +2,40 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
-from sklearn.model_selection import ParameterGrid, ParameterSampler
-
-from foldpar.api.fits import fill_in_failures, job_of, report_failures
-from foldpar.api.racing import check_race
-from foldpar.api.racing import race as run_race
-from foldpar.api.result import CVResult
-from foldpar.api.run import Run, whole
-from foldpar.api.search_table import SearchTable, SearchViews
-from foldpar.api.splitting import Splitting, choose_splitter, is_fold_count, split
+from foldpar.engine.plans import Submit, in_order, results_of
+from foldpar.planning.announcing import report_failures
+from foldpar.planning.call import Call
+from foldpar.planning.executor import ExecutorLike
+from foldpar.planning.jobs import OnRecord, job_of
+from foldpar.planning.racing import check_race
+from foldpar.planning.searching import candidates_of, score_candidates
+from foldpar.planning.seeds import salts_of_functions
+from foldpar.planning.splitting import Splitting, choose_splitter, is_fold_count, split
+from foldpar.recipes.function import Fold, FunctionRecipe
 from foldpar.records import FoldRecord
-from foldpar.report.document import Document, Printable
-from foldpar.tasks.function import Fold, FunctionRecipe
+from foldpar.results.cv_result import CVResult
+from foldpar.results.search_table import SearchTable
+from foldpar.results.searches import SearchResult
+from foldpar.tasks.carving import class_codes
 from foldpar.tasks.job import Job
-from foldpar.tasks.splitters import class_codes
+from foldpar.types import CV, ErrorScore, ParamGrid, Params, Rows, Score, Splitter
 
 
 def run_folds(
-    function: Callable[[Fold], Any],
-    X: Any,
-    y: Any = None,
+    function: Callable[[Fold], Score | Mapping[str, Score]],
+    X: Rows,
+    y: Rows | None = None,
     *,
-    cv: Any = None,
-    groups: Any = None,
-    error_score: Any = math.nan,
-    executor: Any = None,
+    cv: CV = None,
+    groups: Rows | None = None,
+    error_score: ErrorScore = math.nan,
+    executor: ExecutorLike = None,
 ) -> CVResult:
     """Call a function on each fold, in parallel.
 
@@ -55,55 +59,28 @@ def run_folds(
     -------
     CVResult
     """
-    with Run(_name_of(function), executor, None, X, y, groups, dict(locals())) as run:
-        job, splitting, _ = _describe(run, function, cv, error_score)
-        (records,) = run.execute([whole(job)])
-    folds = [records[0, index] for index in job.splits]
+    with Call(_name_of(function), dict(locals())) as call:
+        splitting, _ = _split(call, cv, error_score)
+        job = _job(call, function, splitting, [{}], error_score)
+        folds = in_order(*call.execute(results_of(Submit(job))))
     report_failures(folds, error_score)
-    fill_in_failures(folds)
-    return CVResult(job.title, folds, splitting.scheme, run.summary, {})
-
-
-class SearchResult(Printable, SearchViews):
-    """What `search_folds` found. It prints as a report.
-
-    Attributes
-    ----------
-    best_params_ : dict
-    best_score_ : float
-    best_index_ : int
-    corrected_score_ : float
-        `best_score_` without the optimism of having chosen the best.
-    cv_results_ : dict
-        In scikit-learn's form.
-    """
-
-    def __init__(self, table: SearchTable) -> None:
-        self._table = table
-        self.cv_results_ = table.cv_results()
-        table.require_a_score(self.cv_results_, [table.metric])
-        self.best_index_ = table.best = int(self.cv_results_[f"rank_test_{table.metric}"].argmin())
-        self.best_params_ = table.candidates[self.best_index_]
-        self.best_score_ = float(self.cv_results_[f"mean_test_{table.metric}"][self.best_index_])
-
-    def _document(self) -> Document:
-        return self.report()
+    return CVResult(job.title, folds, splitting.scheme, call.summary, {})
 
 
 def search_folds(
-    function: Callable[[Fold], Any],
-    params: Any,
-    X: Any,
-    y: Any = None,
+    function: Callable[[Fold], Score | Mapping[str, Score]],
+    params: ParamGrid,
+    X: Rows,
+    y: Rows | None = None,
     *,
     n_iter: int | None = None,
-    cv: Any = None,
-    groups: Any = None,
+    cv: CV = None,
+    groups: Rows | None = None,
     metric: str | None = None,
     greater_is_better: bool = True,
     race: bool = False,
-    error_score: Any = math.nan,
-    executor: Any = None,
+    error_score: ErrorScore = math.nan,
+    executor: ExecutorLike = None,
 ) -> SearchResult:
     """Call a function on each fold for each setting, which it finds in `fold.params`.
 
@@ -127,18 +104,21 @@ def search_folds(
     SearchResult
     """
     sign = 1 if greater_is_better else -1
-    with Run(_name_of(function), executor, None, X, y, groups, dict(locals())) as run:
-        with run.draws.of("candidates"):
-            candidates = _candidates(params, n_iter, run.executor.random_state)
-        job, splitting, splitter = _describe(run, function, cv, error_score)
-        job.candidates, job.finish = candidates, lambda record: _check_metric(record, metric)
+    with Call(_name_of(function), dict(locals())) as call:
+        with call.draws.of("candidates"):
+            candidates = _candidates(params, n_iter, call.executor.random_state)
+        splitting, splitter = _split(call, cv, error_score)
         if race:
             check_race(splitter, splitting.scheme)
-        (records,) = run.execute([run_race(run, job, metric, sign) if race else whole(job)])
+        watch = functools.partial(_check_metric, metric=metric)
+        job = _job(call, function, splitting, candidates, error_score, watch)
+        submit = functools.partial(Submit, job)
+        plan = score_candidates(call, job, submit, is_race=race, metric=metric, sign=sign)
+        records = call.execute(plan)
     report_failures(records.values(), error_score)
     options: dict[str, Any] = {"is_race": race, "sign": sign, "metric": metric or ""}
     return SearchResult(
-        SearchTable(job.title, candidates, records, splitting.scheme, run.summary, **options)
+        SearchTable(job.title, candidates, records, splitting.scheme, call.summary, **options)
     )
 
 
@@ -157,29 +137,45 @@ def _name_of(function: Any) -> str:
     return str(getattr(function, "__name__", type(function).__name__))
 
 
-def _describe(run: Run, function: Any, cv: Any, error_score: Any) -> tuple[Job, Splitting, Any]:
+def _split(call: Call, cv: CV, error_score: ErrorScore) -> tuple[Splitting, Splitter]:
     if isinstance(error_score, str) and error_score != "raise":
         raise ValueError(f'error_score must be a number or "raise"; got {error_score!r}.')
-    X, y, groups = run.data[:3]
+    X, y, groups = call.data.X, call.data.y, call.data.groups
     classes = class_codes(y)
     if is_fold_count(cv):
         y = classes  # one-hot rows too are stratified
     splitter = choose_splitter(cv, y, groups, classifies=classes is not None)
-    with run.draws.of("splits"):
-        splitting = split(splitter, X, y, {"groups": groups}, classes)
-    job = job_of(run, FunctionRecipe(function), splitting, run.draws.seed(), error_score)
-    return job, splitting, splitter
+    with call.draws.of("splits"):
+        return split(splitter, X, y, {"groups": groups}, classes), splitter
 
 
-def _candidates(params: Any, n_iter: int | None, random_state: int | None) -> list[dict[str, Any]]:
-    if n_iter is not None:
-        candidates = list(ParameterSampler(params, n_iter, random_state=random_state))
-    else:
-        for grid in params if isinstance(params, list) else [params]:
-            if isinstance(grid, dict) and any(hasattr(each, "rvs") for each in grid.values()):
-                raise ValueError("To sample from distributions, say how many settings: n_iter=20.")
-        candidates = list(ParameterGrid(params))
-    if not candidates:
+def _job(
+    call: Call,
+    function: Callable[[Fold], object],
+    splitting: Splitting,
+    candidates: list[Params],
+    error_score: ErrorScore,
+    on_record: OnRecord = None,
+) -> Job:
+    return job_of(
+        call,
+        FunctionRecipe(function, salts_of_functions(candidates)),
+        splitting,
+        call.draws.seed(),
+        candidates,
+        title=call.title,
+        failed_score=math.nan if isinstance(error_score, str) else error_score,
+        raises=error_score == "raise",
+        on_record=on_record,
+    )
+
+
+def _candidates(params: ParamGrid, n_iter: int | None, random_state: int | None) -> list[Params]:
+    for grid in params if isinstance(params, list) else [params]:
+        is_sampled = isinstance(grid, dict) and any(hasattr(each, "rvs") for each in grid.values())
+        if is_sampled and n_iter is None:
+            raise ValueError("To sample from distributions, say how many settings: n_iter=20.")
+    if not (candidates := candidates_of(params, n_iter, random_state)):
         raise ValueError("There are no settings to try.")
     return candidates
 

@@ -6,31 +6,33 @@ import warnings
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import check_scoring
 from sklearn.utils import check_random_state
 
-from foldpar.api.fits import Fits, title_of
-from foldpar.api.routing import groups_of
-from foldpar.api.run import Run, whole
-from foldpar.api.splitting import split
-from foldpar.sklearn_private import check_arguments, take_rows
+from foldpar.internals.sklearn import check_arguments, take_rows
+from foldpar.planning.call import Call
+from foldpar.planning.estimators import scorer_for
+from foldpar.planning.executor import ExecutorLike
+from foldpar.planning.jobs import JobBuilder
+from foldpar.planning.nesting import run_jobs
+from foldpar.planning.splitting import split
 from foldpar.splits import RowShelf, Split
+from foldpar.types import CV, Estimator, Metrics, RandomState, Rows
 
 
 def permutation_test_score(
-    estimator: Any,
-    X: Any,
-    y: Any,
+    estimator: Estimator,
+    X: Rows,
+    y: Rows | None,
     *,
-    groups: Any = None,
-    cv: Any = None,
+    groups: Rows | None = None,
+    cv: CV = None,
     n_permutations: int = 100,
     n_jobs: int | None = None,
-    random_state: Any = 0,
+    random_state: RandomState = 0,
     verbose: int = 0,
-    scoring: Any = None,
+    scoring: Metrics = None,
     params: dict[str, Any] | None = None,
-    executor: Any = None,
+    executor: ExecutorLike = None,
 ) -> tuple[float, np.ndarray, float]:
     """Compare a cross-validated score with those on shuffled targets.
 
@@ -43,28 +45,33 @@ def permutation_test_score(
     permutation_scores : ndarray of shape (n_permutations,)
     pvalue : float
     """
-    check_arguments("permutation_test_score", locals())
-    with Run(
-        title_of(estimator), executor, n_jobs, X, y, groups_of(groups, params), dict(locals())
-    ) as run:
-        scorer = check_scoring(estimator, scoring)
-        options = {"cv": cv, "scorer": scorer, "params": params, "error_score": "raise"}
-        fits = Fits(run, "permutation_test_score", estimator, **options)
-        splitting = fits.split()
-        with run.draws.of("permutations"):
-            rounds = _permuted(fits, groups, n_permutations, check_random_state(random_state))
+    check_arguments("permutation_test_score", arguments := dict(locals()))
+    with Call.on(estimator, arguments) as call:
+        scorer = scorer_for(estimator, scoring)
+        builder = JobBuilder(
+            call,
+            "permutation_test_score",
+            estimator,
+            cv=cv,
+            scorer=scorer,
+            params=params,
+            error_score="raise",
+        )
+        splitting = builder.split()
+        with call.draws.of("permutations"):
+            rounds = _permuted(builder, groups, n_permutations, check_random_state(random_state))
         rounds.insert(0, list(splitting.splits.values()))
         splits = dict(enumerate(each for some in rounds for each in some))
-        job = fits.job(fits.recipe(), splitting._replace(splits=splits), run.draws.seed())
-        (records,) = run.execute([whole(job)])
+        job = builder.job(builder.recipe(), splitting._replace(splits=splits), call.draws.seed())
+        (records,) = run_jobs((builder, job))
     scores = iter([records[0, index].test for index in splits])
     means = np.array([np.mean([next(scores) for _ in some]) for some in rounds])
     return means[0], means[1:], (np.sum(means[1:] >= means[0]) + 1.0) / (n_permutations + 1)
 
 
-def _permuted(fits: Fits, groups: Any, count: int, generator: Any) -> list[list[Split]]:
+def _permuted(builder: JobBuilder, groups: Any, count: int, generator: Any) -> list[list[Split]]:
     """The splits of each permutation: a stratified splitter depends on the shuffled y."""
-    data = fits.run.data
+    data = builder.call.data
     members = [np.arange(data.n_rows)]
     if groups is not None:
         members = [
@@ -82,7 +89,7 @@ def _permuted(fits: Fits, groups: Any, count: int, generator: Any) -> list[list[
         for rows in members:
             order[rows] = generator.permutation(rows)
         shuffled = take_rows(data.y, order)
-        splits = split(fits.splitter, data.X, shuffled, fits.routed.split, shelf=shelf).splits
+        splits = split(builder.splitter, data.X, shuffled, builder.routed.split, shelf=shelf).splits
         stored = shelf.put(order)
         rounds.append([each._replace(y_order=stored) for each in splits.values()])
     return rounds

@@ -7,29 +7,32 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from foldpar.api import nested, out_of_fold
-from foldpar.api.data import with_targets
-from foldpar.api.fits import Fits, title_of
-from foldpar.api.routing import groups_of
-from foldpar.api.run import Run
-from foldpar.sklearn_private import check_arguments
+from foldpar.engine.plans import in_order
+from foldpar.internals.sklearn import check_arguments
+from foldpar.planning.call import Call
+from foldpar.planning.data import with_targets
+from foldpar.planning.executor import ExecutorLike
+from foldpar.planning.jobs import JobBuilder
+from foldpar.planning.nesting import run_jobs
+from foldpar.results.predictions import BY_CLASS, join_predictions
 from foldpar.splits import expand
+from foldpar.types import CV, Estimator, Rows
 
 
 def cross_val_predict(
-    estimator: Any,
-    X: Any,
-    y: Any = None,
+    estimator: Estimator,
+    X: Rows,
+    y: Rows | None = None,
     *,
-    groups: Any = None,
-    cv: Any = None,
+    groups: Rows | None = None,
+    cv: CV = None,
     n_jobs: int | None = None,
     verbose: int = 0,
     params: dict[str, Any] | None = None,
-    pre_dispatch: Any = "2*n_jobs",
+    pre_dispatch: int | str = "2*n_jobs",
     method: str = "predict",
-    executor: Any = None,
-) -> Any:
+    executor: ExecutorLike = None,
+) -> np.ndarray | list[np.ndarray]:
     """Predict each row with the model of the fold that tested it.
 
     Takes the arguments of `sklearn.model_selection.cross_val_predict`, and `executor` as in
@@ -41,23 +44,29 @@ def cross_val_predict(
     ndarray
         In the order of X.
     """
-    check_arguments("cross_val_predict", locals())
-    executor, groups = nested.executor_of(estimator, executor), groups_of(groups, params)
-    with Run(title_of(estimator), executor, n_jobs, X, y, groups, dict(locals())) as run:
-        options = {"cv": cv, "scorer": None, "params": params, "error_score": "raise"}
-        fits = Fits(run, "cross_val_predict", estimator, **options)
-        splitting = fits.split()
+    check_arguments("cross_val_predict", arguments := dict(locals()))
+    with Call.on(estimator, arguments) as call:
+        builder = JobBuilder(
+            call,
+            "cross_val_predict",
+            estimator,
+            cv=cv,
+            scorer=None,
+            params=params,
+            error_score="raise",
+        )
+        splitting = builder.split()
         tested = np.concatenate([expand(each.test) for each in splitting.splits.values()])
-        if not np.array_equal(np.sort(tested), np.arange(run.data.n_rows)):
+        if not np.array_equal(np.sort(tested), np.arange(call.data.n_rows)):
             raise ValueError(
                 "cross_val_predict only works for partitions. For other splits, use "
                 "cross_validate(return_predictions=...)."
             )
-        if method in out_of_fold.BY_CLASS and y is not None and not sparse.issparse(run.data.y):
-            run.data = with_targets(run.data, _encoded(run.data.y))
-        job = fits.job(fits.recipe(predict=method), splitting, run.draws.seed())
-        (records,) = nested.run_jobs(run, [(fits, job)])
-    predictions = out_of_fold.join(records, job.splits, method, run.data.y)
+        if method in BY_CLASS and y is not None and not sparse.issparse(call.data.y):
+            call.data = with_targets(call.data, _encoded(call.data.y))
+        job = builder.job(builder.recipe(predict=method), splitting, call.draws.seed())
+        records = in_order(*run_jobs((builder, job)))
+    predictions = join_predictions(records, job.splits, method, call.data.y)
     assert predictions is not None
     return predictions.values
 

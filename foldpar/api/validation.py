@@ -5,36 +5,40 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from sklearn.metrics import check_scoring
 
-from foldpar.api import nested, out_of_fold
-from foldpar.api.fits import Fits, announcer, fill_in_failures, report_failures, title_of
-from foldpar.api.result import CVResult, scales_of
-from foldpar.api.routing import groups_of
-from foldpar.api.run import Run
-from foldpar.api.splitting import Splitting
+from foldpar.engine.plans import in_order
+from foldpar.internals.sklearn import check_arguments
+from foldpar.planning.announcing import announcer, report_failures
+from foldpar.planning.call import Call
+from foldpar.planning.estimators import scorer_for, title_of
+from foldpar.planning.executor import ExecutorLike
+from foldpar.planning.jobs import JobBuilder
+from foldpar.planning.nesting import run_jobs
+from foldpar.planning.splitting import Splitting
 from foldpar.records import FoldRecord
-from foldpar.sklearn_private import check_arguments
+from foldpar.results.cv_result import CVResult, scales_of
+from foldpar.results.predictions import join_predictions
+from foldpar.types import CV, ErrorScore, Estimator, Metrics, Rows
 
 
 def cross_validate(
-    estimator: Any,
-    X: Any,
-    y: Any = None,
+    estimator: Estimator,
+    X: Rows,
+    y: Rows | None = None,
     *,
-    groups: Any = None,
-    scoring: Any = None,
-    cv: Any = None,
+    groups: Rows | None = None,
+    scoring: Metrics = None,
+    cv: CV = None,
     n_jobs: int | None = None,
     verbose: int = 0,
     params: dict[str, Any] | None = None,
-    pre_dispatch: Any = "2*n_jobs",
+    pre_dispatch: int | str = "2*n_jobs",
     return_train_score: bool = False,
     return_estimator: bool = False,
     return_indices: bool = False,
-    error_score: Any = np.nan,
+    error_score: ErrorScore = np.nan,
     return_predictions: str | None = None,
-    executor: Any = None,
+    executor: ExecutorLike = None,
 ) -> CVResult:
     """Fit and score an estimator on each fold, in parallel.
 
@@ -67,61 +71,70 @@ def cross_validate(
     >>> round(cross_validate(GaussianNB(), *load_iris(return_X_y=True)).mean, 3)
     0.953
     """
-    check_arguments("cross_validate", locals())
+    check_arguments("cross_validate", arguments := dict(locals()))
     if return_predictions is not None and not hasattr(estimator, str(return_predictions)):
         raise ValueError(
             'return_predictions must name a method of the estimator, such as "predict"; '
             f"{title_of(estimator)} has no {return_predictions!r}."
         )
-    executor, groups = nested.executor_of(estimator, executor), groups_of(groups, params)
-    with Run(title_of(estimator), executor, n_jobs, X, y, groups, dict(locals())) as run:
-        scorer = check_scoring(nested.detached(estimator), scoring)
-        options = {"cv": cv, "scorer": scorer, "params": params, "error_score": error_score}
-        fits = Fits(run, "cross_validate", estimator, **options)
-        splitting = fits.split()
-        recipe = fits.recipe(
+    with Call.on(estimator, arguments) as call:
+        scorer = scorer_for(estimator, scoring)
+        builder = JobBuilder(
+            call,
+            "cross_validate",
+            estimator,
+            cv=cv,
+            scorer=scorer,
+            params=params,
+            error_score=error_score,
+        )
+        splitting = builder.split()
+        recipe = builder.recipe(
             train_scores=return_train_score, keep_model=return_estimator, predict=return_predictions
         )
         announce = announcer(verbose, len(splitting.splits), return_train_score)
-        job = fits.job(recipe, splitting, run.draws.seed(), finish=announce)
-        (records,) = nested.run_jobs(run, [(fits, job)])
+        job = builder.job(recipe, splitting, call.draws.seed(), on_record=announce)
+        records = in_order(*run_jobs((builder, job)))
     report_failures(records, error_score)
-    result = result_of(fits, splitting, records, train_scores=return_train_score)
+    result = result_of(builder, splitting, records, train_scores=return_train_score)
     if return_estimator:
         result["estimator"] = [
-            (each.extras or {}).get("estimator", fits.estimator) for each in records
+            (each.extras or {}).get("estimator", builder.estimator) for each in records
         ]
     if return_indices:
         train, test = zip(*(each.indices() for each in splitting.splits.values()), strict=True)
         result["indices"] = {"train": train, "test": test}
     if return_predictions:
-        result.predictions = out_of_fold.join(records, job.splits, return_predictions, run.data.y)
+        result.predictions = join_predictions(records, job.splits, return_predictions, call.data.y)
     return result
 
 
 def result_of(
-    fits: Fits, splitting: Splitting, records: list[FoldRecord], *, train_scores: bool = False
+    builder: JobBuilder,
+    splitting: Splitting,
+    records: list[FoldRecord],
+    *,
+    train_scores: bool = False,
 ) -> CVResult:
-    fill_in_failures(records)
-    title, scales = title_of(fits.estimator), scales_of(fits.scoring, fits.estimator)
-    summary = fits.run.summary
+    title, scales = title_of(builder.estimator), scales_of(builder.scoring, builder.estimator)
+    summary = builder.call.summary
     return CVResult(title, records, splitting.scheme, summary, scales, train_scores=train_scores)
 
 
 def cross_val_score(
-    estimator: Any,
-    X: Any,
-    y: Any = None,
+    estimator: Estimator,
+    X: Rows,
+    y: Rows | None = None,
     *,
-    groups: Any = None,
-    scoring: Any = None,
-    cv: Any = None,
+    groups: Rows | None = None,
+    scoring: Metrics = None,
+    cv: CV = None,
     n_jobs: int | None = None,
     verbose: int = 0,
     params: dict[str, Any] | None = None,
-    pre_dispatch: Any = "2*n_jobs",
-    error_score: Any = np.nan,
-    executor: Any = None,
+    pre_dispatch: int | str = "2*n_jobs",
+    error_score: ErrorScore = np.nan,
+    executor: ExecutorLike = None,
 ) -> np.ndarray:
     """Score an estimator on each fold by one metric. The arguments are `cross_validate`'s.
 
@@ -131,6 +144,6 @@ def cross_val_score(
     """
     arguments = dict(locals())
     check_arguments("cross_val_score", arguments)
-    arguments["scoring"] = {"score": check_scoring(nested.detached(estimator), scoring)}
+    arguments["scoring"] = {"score": scorer_for(estimator, scoring)}
     arguments["pre_dispatch"] = pre_dispatch or "all"
     return np.asarray(cross_validate(**arguments)["test_score"])

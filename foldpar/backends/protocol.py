@@ -6,17 +6,17 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from foldpar.inputs.stamps import Input, first_changed
-from foldpar.transport.parcel import Cargo
+from foldpar.transport.payload import Payload
 
 WORKER_NAME = "foldpar-worker"  # of a worker's process
 
 
 class Batch(NamedTuple):
-    """Run `call(parcels)` with the cargo's parcels, and pass on all that it yields."""
+    """Call `run(payloads)`, and pass on all that it yields."""
 
     id: int
-    call: Callable[[Sequence[Any]], Iterator[Any]]
-    cargo: Sequence[Cargo]
+    run: Callable[[Sequence[Payload]], Iterator[object]]
+    payloads: Sequence[Payload]
     threads: int
     time_limit: float | None  # between one yield and the next
     seconds_left: float | None  # estimated, for all the work that is waiting
@@ -63,15 +63,26 @@ class Backend(Protocol):
     def describe(self) -> str:
         """Where the work ran, for the report."""
 
-    def prepare(self, cargo: Sequence[Cargo]) -> None:
-        """Meet the cargo of batches to come. Raises if it cannot get to the workers."""
+    def prepare(self, payloads: Sequence[Payload]) -> None:
+        """Meet the payloads of batches to come. Raises if they cannot get to the workers."""
 
     def capacity(self) -> Capacity: ...
 
     def submit(self, batch: Batch) -> None: ...
 
+    def cancel(self, batch: int) -> None:
+        """Stop it soon. It still ends with an event, and as "done"."""
+
     def poll(self, timeout: float) -> list[Event]:
         """Wait for events, for about `timeout` seconds at most."""
+
+    def fetch(self, value: Any) -> Any:
+        """Bring y or groups to the caller, if they are where the workers are."""
+        return value
+
+    def adopt(self, X: Any, *, digest: bool) -> tuple[Payload, int] | None:
+        """If X is where the workers are: a payload, whose content is its digest, and its length."""
+        return None
 
     def first_changed(self, inputs: list[Input]) -> int | None:
         """The position of the first that, as workers see it, is not as it was stamped."""

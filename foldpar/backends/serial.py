@@ -10,9 +10,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
-from foldpar.generators import generators_kept
 from foldpar.isolation.turns import folds_turn
-from foldpar.transport.parcel import Cargo, Unpacked
+from foldpar.randomness import generators_kept
+from foldpar.transport.payload import Payload
 
 _ENDING_SIGNALS = ("SIGTERM", "SIGINT", "SIGHUP", "SIGUSR1", "SIGUSR2")
 
@@ -27,15 +27,17 @@ class SerialBackend(Backend):
     def describe(self) -> str:
         return "in the caller"
 
-    def prepare(self, cargo: Sequence[Cargo]) -> None:
+    def prepare(self, payloads: Sequence[Payload]) -> None:
         pass
 
     def capacity(self) -> Capacity:
         return Capacity(slots=1)
 
     def submit(self, batch: Batch) -> None:
-        at_hand = [Unpacked(each.content) for each in batch.cargo]
-        self._batch, self._steps = batch.id, batch.call(at_hand)
+        self._batch, self._steps = batch.id, batch.run(batch.payloads)
+
+    def cancel(self, batch: int) -> None:
+        self._steps.close()
 
     def poll(self, timeout: float) -> list[Event]:
         with folds_turn(), generators_kept(), _signals_ending_the_call():
@@ -67,12 +69,12 @@ def _signals_ending_the_call() -> Iterator[None]:
         handler = number and signal.getsignal(number)
         if number and callable(handler) and handler is not signal.default_int_handler:
             signal.signal(number, wrapper := functools.partial(handle, handler))
-            wrapped[number] = wrapper
+            wrapped[number] = wrapper, handler
     try:
         yield
     except _Signalled as carrier:
         raise carrier.args[0] from None
     finally:
-        for number, wrapper in wrapped.items():
+        for number, (wrapper, handler) in wrapped.items():
             if signal.getsignal(number) is wrapper:
-                signal.signal(number, wrapper.args[0])
+                signal.signal(number, handler)

@@ -49,17 +49,12 @@ class Attempt:
         self._unwritten.add(keys.context)
         for path in keys.data_files:
             if path not in self._named:
-                self._note([Input("data", path, self._stamp("data", path))])
+                self.note([Input("data", path, self._stamp("data", path))])
         for path in set(keys.named_files) - self._named:
             self._doubtful[Input("file", path, self._stamp("file", path))] = stamp_of("file", path)
         self._named.update(keys.data_files, keys.named_files)
 
-    def hear(self, record: FoldRecord) -> None:
-        if record.accesses:
-            self._note([*record.accesses.read, *record.accesses.written])
-            record.accesses = None
-
-    def _note(self, items: list[Input | str]) -> None:
+    def note(self, items: list[Input | str]) -> None:
         self._unsaid += (each for each in items if each not in self._known)
         self._known.update(items)
 
@@ -67,7 +62,7 @@ class Attempt:
         """Write what a result rests on. Call it before the result is written."""
         for named, first in list(self._doubtful.items()):
             if not _was_written_since(named.name, first, record.started):  # else it is an output
-                self._note([named])
+                self.note([named])
                 del self._doubtful[named]
         if self._unsaid:
             content = zlib.compress(json.dumps(self._unsaid).encode(), 1)

@@ -14,7 +14,7 @@ import numpy as np
 
 from foldpar.checkpoint.file import CheckpointFile
 from foldpar.fingerprints.objects import Fingerprinter
-from foldpar.generators import Seeding, current_seeding, generators_mark
+from foldpar.randomness import Seeding, current_seeding, generators_mark
 
 # How often each call has finished with something drawn, since the generator was last seeded.
 _repetitions: weakref.WeakKeyDictionary[Seeding, Counter[tuple[Path, bytes]]]

@@ -14,6 +14,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from foldpar.stored_names import stored
+
 FILE_NAME = "checkpoint.sqlite"
 FORMAT_VERSION = 2
 _APPLICATION_ID = 0x666F6C64  # "fold"
@@ -43,6 +45,7 @@ Row = tuple[Any, ...]
 _log = logging.getLogger("foldpar")
 
 
+@stored
 class CheckpointError(OSError):
     """The checkpoint cannot be read or written."""
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from foldpar.checkpoint.keys import KEY_BYTES, KeyMaker, library_context
 from foldpar.checkpoint.runs import StoredRun
-from foldpar.project.patches import patched_methods
+from foldpar.project.patches import is_patched
 from foldpar.tasks.job import Job
 
 _SHARED_WRONGLY = ("AdaBoost", "Bagging", "IterativeImputer", "KernelRidge", "LGBM")
@@ -44,10 +44,10 @@ def _has_changed(model: Any, job: Job, was_shared: bool) -> bool:
         return job.chronology.gap != 0
     if not was_shared:
         return False
-    X = getattr(job.data.X.content, "values", None)
+    X = job.data.X
     dtypes = np.ravel(getattr(X, "dtypes", getattr(X, "dtype", ()))).tolist()
     has_few_digits = any(each == np.float16 for each in dtypes)
     validates = any(name.endswith("__X_val") for name in getattr(job.recipe, "fit_params", ()))
-    is_wrapped = any("score" in patched_methods(each) for each in kinds)
+    is_wrapped = any(is_patched(each, "score") for each in kinds)
     is_affected = any(each.startswith(_SHARED_WRONGLY) for each in names)
     return has_few_digits or validates or is_wrapped or is_affected

@@ -18,7 +18,7 @@ from foldpar.isolation.settings import unusual_arithmetic
 from foldpar.project import effects
 from foldpar.project.ownership import loaded_user_modules
 from foldpar.project.sources import source_of
-from foldpar.tasks.job import Dataset, Job
+from foldpar.tasks.job import Data, Job
 
 REVISION = 2  # goes up when a fix changes scores, so that the wrong ones are not reused
 KEY_BYTES = 16
@@ -58,20 +58,20 @@ class KeyMaker:
 
     def __init__(self, version: str | None) -> None:
         self.fingerprint, self._version = Fingerprinter(), version
-        self._of_data: dict[Dataset, DataKey] = {}
+        self._of_data: dict[Data, DataKey] = {}
         self._reached: dict[frozenset[Name], tuple[Dependencies, list[str]]] = {}
 
     def digest(self, obj: Any) -> bytes:
         return self.fingerprint(obj).digest[:KEY_BYTES]
 
-    def of_data(self, data: Dataset) -> DataKey:
+    def of_data(self, data: Data) -> DataKey:
         if data not in self._of_data:
-            X = data.X.content  # data on a cluster was digested there
-            is_here = not isinstance(X, bytes)
+            X = data.X_payload.content  # data on a cluster was digested there
+            is_here = not data.is_remote
             found = (
                 self.fingerprint(X, "features") if is_here else Fingerprint(X, frozenset(), set())
             )
-            whole = self.fingerprint((found.digest, *data.labels.content), "data")
+            whole = self.fingerprint((found.digest, *data.labels_payload.content), "data")
             files = files_named_by(found.strings | whole.strings, is_data=True)
             names = found.dependencies | whole.dependencies
             self._of_data[data] = DataKey(whole.digest, names, files)
@@ -129,7 +129,7 @@ class KeyMaker:
     def _patches(self, *, is_users: bool) -> Iterable[Name]:
         """What the user's source assigns in libraries; for a library's job, in scikit-learn."""
         sources = filter(None, map(source_of, loaded_user_modules()))
-        texts = [effects.script_texts(), *([each.text] for each in sources)]
+        texts: list[list[Any]] = [effects.script_texts(), *([each.text] for each in sources)]
         assigned = (name for each in texts for name in effects.effects_of(each).assigned)
         wanted = (name for name in assigned if is_users or name.startswith("sklearn."))
         values = effects.library_attributes(each for each in wanted if ".display." not in each)

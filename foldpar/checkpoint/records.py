@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import operator
+from typing import Any
 
 from foldpar.records import Failure, FoldRecord, FoldWarning
 
@@ -17,13 +18,20 @@ def encode(record: FoldRecord) -> str:
     return json.dumps(fields | {"failure": failure}, default=float)
 
 
-def decode(text: str, candidate: int = 0, index: int = 0) -> FoldRecord:
+def decode(
+    text: str, candidate: int = 0, index: int = 0, params: Any = None, extras: Any = None
+) -> FoldRecord:
     fields = json.loads(text)
-    record = FoldRecord(candidate, index, reused=True, **{name: fields[name] for name in _FIELDS})
-    record.was_random = fields.get("was_random", True)  # format 1 did not know
-    record.warnings = tuple(
-        FoldWarning(message, tuple(categories), *place)
-        for message, categories, *place in fields["warnings"]
+    return FoldRecord(
+        candidate,
+        index,
+        **{name: fields[name] for name in _FIELDS},
+        failure=fields["failure"] and Failure(index, "error", *fields["failure"]),
+        extras=extras,
+        warnings=tuple(
+            FoldWarning(said, tuple(kinds), *place) for said, kinds, *place in fields["warnings"]
+        ),
+        params=params,
+        reused=True,
+        was_random=fields.get("was_random", True),  # format 1 did not know
     )
-    record.failure = fields["failure"] and Failure(index, "error", *fields["failure"])
-    return record

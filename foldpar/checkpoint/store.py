@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
@@ -14,11 +13,12 @@ from foldpar.checkpoint.attempts import AskWorkers, Attempt, EarlierAttempts, re
 from foldpar.checkpoint.draws import StoredDraws
 from foldpar.checkpoint.file import CheckpointFile
 from foldpar.checkpoint.keys import KeyMaker, Keys
+from foldpar.checkpoint.pickles import load_stored
 from foldpar.checkpoint.runs import difference_from, stored_runs, write_run
+from foldpar.inputs.watching import Accesses
 from foldpar.records import FoldRecord
-from foldpar.tasks.job import Dataset, Job
+from foldpar.tasks.job import Data, Job
 from foldpar.transport.pickling import dump_result
-from foldpar.transport.stored import load_stored
 
 _log = logging.getLogger("foldpar")
 _PRECIOUS_SECONDS = 0.25
@@ -39,7 +39,7 @@ class Checkpoint:
         self._sources: dict[Job, list[list[Source]]] = {}  # for each candidate, the latest first
         self._has_explained = False
 
-    def begin(self, title: str, data: Dataset, arguments: dict[str, Any], ask: AskWorkers) -> None:
+    def begin(self, title: str, data: Data, arguments: dict[str, Any], ask: AskWorkers) -> None:
         subject = title, self._maker.of_data(data).digest
         call = self._maker.digest((subject, self._maker.of_call(arguments)))
         self.draws = StoredDraws(self._file, subject, call)
@@ -102,15 +102,19 @@ class Checkpoint:
         for stored_under, key in self._sources[job][candidate]:
             rows = self._file.read("results", context=stored_under, candidate=key) if left else []
             for _, _, fold, text, extras in rows:
-                record = records.decode(text, candidate, left[fold]) if fold in left else None
-                if record and not record.failure:
-                    with contextlib.suppress(AttributeError, ImportError):  # its class is gone
-                        record.extras = extras and load_stored(self._file.whole(extras))
-                        del left[fold]
-                        if not stored_under.startswith(context):  # it moves to the present format
-                            own = self._keys[job].candidates[candidate]
-                            self._file.write("results", context, own, fold, text, extras)
-                        yield record
+                if fold not in left or records.decode(text).failure:
+                    continue
+                try:
+                    things = extras and load_stored(self._file.whole(extras))
+                except (AttributeError, ImportError) as error:
+                    _log.info("A stored result is not reused, since its class is gone: %s", error)
+                    continue
+                if not stored_under.startswith(context):  # it moves to the present format
+                    own = self._keys[job].candidates[candidate]
+                    self._file.write("results", context, own, fold, text, extras)
+                yield records.decode(
+                    text, candidate, left.pop(fold), job.candidates[candidate], things
+                )
 
     def _explain(self, job: Job, change: str | None, *, has_reused: bool) -> None:
         if not change and not has_reused and not self.draws.repetition:
@@ -131,10 +135,11 @@ class Checkpoint:
             labels = list(map(wording.settings, job.candidates))
             write_run(self._file, name, job.title, labels, keys, sources)
 
-    def hear(self, record: FoldRecord) -> None:
+    def hear(self, accesses: Accesses | None, *, was_random: bool) -> None:
         """Of every fit, also one that is to be done again: what it read may be in a cache now."""
-        self._attempt.hear(record)
-        self.draws.was_random |= record.was_random and self.draws.has_drawn_seed
+        if accesses:
+            self._attempt.note([*accesses.read, *accesses.written])
+        self.draws.was_random |= was_random and self.draws.has_drawn_seed
 
     def store(self, job: Job, record: FoldRecord) -> None:
         if record.failure and record.failure.kind != "error":

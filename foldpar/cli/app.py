@@ -2,10 +2,12 @@
 
 import contextlib
 import enum
-import pickle
+import logging
 import sys
+import traceback
 import warnings
 from collections.abc import Iterator
+from contextvars import ContextVar
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Annotated
@@ -14,9 +16,10 @@ import typer
 from typer import Option
 
 import foldpar
+from foldpar.cli.refusals import is_refusal
 from foldpar.wording import plain
 
-FAILED_FOLDS, BAD_USAGE, INTERRUPTED = 1, 2, 130
+FAILED_FOLDS, BAD_USAGE, UNEXPECTED, INTERRUPTED = 1, 2, 70, 130
 _EXTRAS = {
     "pandas": "cli",
     "pyarrow": "cli",
@@ -25,9 +28,12 @@ _EXTRAS = {
     "matplotlib": "plot",
 }
 
+_debugging = ContextVar("debugging", default=False)
+
 app = typer.Typer(
     help="Cross-validate a file in parallel, on this machine or on a Dask cluster.",
-    epilog="Exit status: 0 success, 1 some folds failed, 2 bad usage, 130 interrupted.",
+    epilog="Exit status: 0 success, 1 some folds failed, 2 bad usage, 70 an unexpected error, "
+    "130 interrupted.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -83,8 +89,14 @@ def _options(
     version: Annotated[
         bool, Option("--version", callback=_show_version, help="Show the version.")
     ] = False,
+    debug: Annotated[
+        bool, Option("--debug", help="Log each decision, and show the traceback of any error.")
+    ] = False,
 ) -> None:
-    pass
+    _debugging.set(debug)
+    if debug:
+        logging.basicConfig(format="%(name)s: %(message)s")
+        logging.getLogger("foldpar").setLevel(logging.DEBUG)
 
 
 @app.command()
@@ -202,9 +214,15 @@ def _explained() -> Iterator[None]:
         how = f'. In a clone of foldpar, run: pip install ".[{extra}]"'
         _say(f"This needs {error.name}, from the {extra} extra{how}" if extra else str(error))
         raise typer.Exit(BAD_USAGE) from None
-    except (ValueError, TypeError, OSError, RuntimeError, pickle.PicklingError) as error:
-        _say(str(error))
-        raise typer.Exit(BAD_USAGE) from None
+    except Exception as error:
+        if _debugging.get():
+            traceback.print_exc()
+        if is_refusal(error):
+            _say(str(error))
+            raise typer.Exit(BAD_USAGE) from None
+        how = "" if _debugging.get() else "\nFor its traceback, run `foldpar --debug ...`."
+        _say(f"Unexpected error: {type(error).__name__}: {error}{how}")
+        raise typer.Exit(UNEXPECTED) from None
 
 
 def main() -> None:

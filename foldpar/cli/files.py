@@ -169,10 +169,17 @@ def _layout(lines: list[str], options: Any) -> tuple[str, int]:
 
 def _refuse_repeats(header: Sequence[str], options: Any) -> None:
     """pandas would rename the second, and a copy of the target would become a feature."""
-    for name in filter(None, (options.target, options.group, options.time, *(options.drops or ()))):
-        alike = [each for each in header if folded(each) == folded(name)]
-        if len(set(alike)) < len(alike):
-            raise ValueError(f"More than one column is named {alike[0]!r}. Rename or remove one.")
+    named = {
+        folded(e)
+        for e in (options.target, options.group, options.time, *(options.drops or ()))
+        if e
+    }
+    spellings: dict[str, list[str]] = {}
+    for each in header:
+        spellings.setdefault(each.strip(), []).append(each)
+    for name, found in spellings.items():
+        if name and len(found) > 1 and (folded(name) in named or len(set(found)) > 1):
+            raise ValueError(f"More than one column is named {name!r}. Rename or remove one.")
 
 
 def _header_row(rows: Sequence[Sequence[str]], target: str) -> int | None:

@@ -17,7 +17,7 @@ from sklearn.pipeline import Pipeline
 
 from foldpar.cli.names import find
 from foldpar.cli.problem import Problem, load
-from foldpar.sklearn_private import check_parameters
+from foldpar.internals.sklearn import check_parameters
 
 _WORDS = {"true": True, "false": False, "none": None}
 

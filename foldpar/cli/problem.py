@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +15,7 @@ from sklearn import model_selection
 
 from foldpar.cli import cells, files
 from foldpar.cli.names import find, folded, suggestion
-from foldpar.tasks.splitters import class_codes
+from foldpar.tasks.carving import class_codes
 from foldpar.wording import counted
 
 _BUNDLED = ["breast_cancer", "diabetes", "digits", "iris", "wine"]
@@ -112,8 +111,6 @@ def _table(options: Any) -> tuple[pd.DataFrame, str, str]:
 def _tidied(table: pd.DataFrame) -> pd.DataFrame:
     """Without what is only layout: empty rows and columns, repeated headers, a saved index."""
     table = table.rename(columns=lambda name: str(name).strip()).dropna(how="all")
-    if repeated := [name for name, count in Counter(table.columns).items() if count > 1]:
-        raise ValueError(f"More than one column is named {repeated[0]!r}.")
     for name in [each for each in table if each.startswith("Unnamed: ")]:
         column = table[name].dropna()
         if column.empty or (name == table.columns[0] and column.is_unique):

@@ -16,11 +16,11 @@ import pandas as pd
 from sklearn.base import clone
 
 import foldpar
-from foldpar.api.result import CVResult
 from foldpar.cli.models import Model, prepare
 from foldpar.cli.problem import Problem
 from foldpar.records import Failure
 from foldpar.report.folds import WHERE_TRACEBACKS_ARE
+from foldpar.results.cv_result import CVResult
 from foldpar.wording import plain
 
 

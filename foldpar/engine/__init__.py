@@ -1,1 +1,1 @@
-"""The one scheduling loop: order, batching, retries, checkpoint and progress."""
+"""The one loop that runs plans: order, batching, retries and progress."""

@@ -7,22 +7,22 @@ class Costs:
     def __init__(self) -> None:
         self._sums: dict[tuple[Hashable, int | None], tuple[float, int]] = {}
 
-    def learn(self, family: Hashable, candidate: int | None, seconds: float) -> None:
-        """With None for the candidate, it is a guess for the whole family."""
-        for key in {(family, candidate), (family, None)}:
+    def learn(self, cost_key: Hashable, candidate: int | None, seconds: float) -> None:
+        """With None for the candidate, it is a guess for all of them."""
+        for key in {(cost_key, candidate), (cost_key, None)}:
             total, count = self._sums.get(key, (0.0, 0))
             self._sums[key] = total + seconds, count + 1
 
-    def measured(self, family: Hashable, candidates: Sequence[int]) -> float | None:
+    def measured(self, cost_key: Hashable, candidates: Sequence[int]) -> float | None:
         """Seconds for these candidates on one split, if each has been seen."""
-        if all((family, each) in self._sums for each in candidates):
-            return self.estimated(family, candidates)
+        if all((cost_key, each) in self._sums for each in candidates):
+            return self.estimated(cost_key, candidates)
         return None
 
-    def estimated(self, family: Hashable, candidates: Sequence[int]) -> float | None:
+    def estimated(self, cost_key: Hashable, candidates: Sequence[int]) -> float | None:
         """The same, taking an unseen candidate for a typical one. None until one is seen."""
-        typical = self._sums.get((family, None))
+        typical = self._sums.get((cost_key, None))
         if typical is None:
             return None
-        sums = (self._sums.get((family, each), typical) for each in candidates)
+        sums = (self._sums.get((cost_key, each), typical) for each in candidates)
         return max(sum(total / count for total, count in sums), 1e-6)

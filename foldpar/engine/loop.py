@@ -1,4 +1,4 @@
-"""The one loop: take waves from plans, run them on a backend, and hand the records back."""
+"""The one loop: run what a plan asks for on a backend, and hand the records back."""
 
 from __future__ import annotations
 
@@ -6,43 +6,33 @@ import contextlib
 import logging
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
 from foldpar.checkpoint.store import Checkpoint
-from foldpar.engine.job import Plan, Records, Wave
+from foldpar.engine.driver import Driver
+from foldpar.engine.outcomes import exception_of, record_of, unpickled
+from foldpar.engine.plans import Key, Plan, Result
 from foldpar.engine.progress import Progress
-from foldpar.engine.scheduler import Dispatch, Scheduler
+from foldpar.engine.scheduler import ScheduledBatch, Scheduler
 from foldpar.errors import CannotTravel
 from foldpar.isolation.logs import Logged
 from foldpar.isolation.output import Printed
 from foldpar.isolation.turns import my_turn
 from foldpar.records import Failure, FoldRecord, FoldWarning, RunSummary
-from foldpar.tasks.ambient import Ambient, warn_again
-from foldpar.tasks.assignment import Assignment, Sealed, Task
+from foldpar.tasks.caller_config import CallerConfig, warn_again
+from foldpar.tasks.data import Room
 from foldpar.tasks.job import Job
-from foldpar.transport.parcel import Cargo
-from foldpar.user_code.packing import CodeCargo, UserCode
+from foldpar.tasks.recipe import Chunks, Outcome
+from foldpar.tasks.runner import BatchRunner, Step, Task
+from foldpar.transport.payload import Payload
+from foldpar.user_code.packing import CodePayload, UserCode
 
 _log = logging.getLogger("foldpar")
 _POLL_SECONDS = 0.05
 _SPANNING_SECONDS = 1e-5
-
-
-class RemoteTraceback(Exception):
-    """Shows where an exception was raised in a worker."""
-
-
-@dataclass
-class _Waiting:
-    """A plan whose wave is under way."""
-
-    position: int
-    plan: Plan[Any]
-    n_missing: int
-    records: Records = field(default_factory=dict)
 
 
 class _Sent(NamedTuple):
@@ -52,46 +42,81 @@ class _Sent(NamedTuple):
 
 @dataclass
 class Engine:
+    """Runs one plan."""
+
     backend: Backend
     progress: Progress
     checkpoint: Checkpoint | None
     summary: RunSummary
     retries: int
     time_limit: float | None
-    on_fold: Callable[[FoldRecord], Any] | None
     caller: Backend | None  # for what cannot travel; None if the data is not here
     may_move: bool  # whether folds may run there too, and not just a refit
 
-    def run(self, plans: Sequence[Plan[Any]]) -> list[Any]:
-        """Run the plans side by side in one pool, and return what each returns."""
-        self._scheduler = Scheduler(self.retries)
+    def run(self, plan: Plan[Result]) -> Result:
+        self._scheduler, self._driver = Scheduler(self.retries), Driver(plan, self)
         with my_turn():
-            self._ambient = Ambient.here(for_cluster=self.backend.is_cluster)
+            self._config = CallerConfig.here(for_cluster=self.backend.is_cluster)
         self._code = UserCode(for_cluster=self.backend.is_cluster)
-        self._is_moving = self._has_company = False
-        self._waiting: dict[Job, _Waiting] = {}
+        self._is_moving = self._has_company = self._is_broken_off = False
         self._events: deque[Event] = deque()
         self._batches: dict[int, _Sent] = {}
-        self._issued: dict[Job, int] = {}
+        self._n_asked: dict[Job, int] = {}
         self._warned: set[FoldWarning] = set()
-        self._results: list[Any] = [None] * len(plans)
-        self._ready: deque[tuple[_Waiting, Any]] = deque(
-            (_Waiting(position, plan, 0), None) for position, plan in enumerate(plans)
-        )
-        self._advance_plans()
-        if self.summary.n_reused:
-            self.progress.say(f"Reused {self.summary.n_reused:,} results from the checkpoint.")
+        n_reused = self.summary.n_reused
         try:
+            self._driver.advance()
+            if n_reused := self.summary.n_reused - n_reused:
+                self.progress.say(f"Reused {n_reused:,} results from the checkpoint.")
             while not self._scheduler.is_idle:
                 self._turn()
         except BaseException:
             if self.checkpoint:
                 self._store_what_is_finished()
             raise
-        return self._results
+        assert self._driver.root.is_done, "the plans wait for each other"
+        result: Result = self._driver.root.result
+        return result
+
+    def request(
+        self, job: Job, candidates: Sequence[int], splits: Sequence[int], known: set[Key]
+    ) -> None:
+        if job not in self._n_asked:
+            self._prepare(job)
+            if job.spans_folds and not self.time_limit:  # so that its splits go out together
+                self._scheduler.costs.learn(job.cost_key, None, _SPANNING_SECONDS)
+        n_later = max(job.splits) - max(splits)  # a race will come back for them
+        self._expect(job, len(candidates) * len(splits) - len(known), len(candidates) * n_later)
+        found = self.checkpoint.load(job, candidates, splits) if self.checkpoint else []
+        stored = {(e.candidate, e.index): e for e in found if (e.candidate, e.index) not in known}
+        self._queue(job, set(candidates), splits, known | stored.keys())
+        for record in stored.values():
+            self._deliver(job, record)
+
+    def withdraw(self, job: Job, keys: set[Key]) -> None:
+        self._expect(job, -len(keys), 0)
+        for batch in self._scheduler.withdraw(job, keys):
+            self.backend.cancel(batch)
+
+    def _expect(self, job: Job, n_more: int, n_later: int) -> None:
+        self._n_asked[job] = self._n_asked.get(job, 0) + n_more
+        if job.role != "refit":
+            self.progress.expect(job, self._n_asked[job] + n_later)
+
+    def _queue(self, job: Job, wanted: set[int], splits: Sequence[int], done: set[Key]) -> None:
+        for bundle in job.bundles:
+            missing: dict[Chunks, list[int]] = {}
+            for some in ([split] for split in splits) if done else [splits]:
+                chunks = (
+                    tuple(c for c in e if c in wanted and (c, some[0]) not in done) for e in bundle
+                )
+                missing.setdefault(tuple(filter(None, chunks)), []).extend(some)
+            for kept, its_splits in missing.items():
+                if kept:
+                    self._scheduler.add(job, job.cost_key, kept, its_splits)
 
     def _store_what_is_finished(self) -> None:
-        self.on_fold = None
+        self._is_broken_off = True
         for event in [*self._events, *self.backend.salvage()]:
             if isinstance(event, Message):
                 with contextlib.suppress(Exception):  # the first error is the one to raise
@@ -103,8 +128,8 @@ class Engine:
         capacity = Capacity(0) if self._is_moving else self.backend.capacity()
         if self.time_limit:  # sharing a core would eat into the limit
             capacity = capacity._replace(overflow=0)
-        for dispatch in self._scheduler.dispatch(capacity, time.monotonic()):
-            self._submit(dispatch, capacity)
+        for batch in self._scheduler.dispatch(capacity, time.monotonic()):
+            self._submit(batch, capacity)
         self._events.extend(self.backend.poll(_POLL_SECONDS))
         while self._events:
             if isinstance(event := self._events[0], Message):
@@ -112,44 +137,16 @@ class Engine:
             else:
                 self._end(event)
             self._events.popleft()
-        self._advance_plans()
+        self._driver.advance()
 
-    def _advance_plans(self) -> None:
-        while self._ready:
-            waiting, records = self._ready.popleft()
-            try:
-                wave = waiting.plan.send(records)
-            except StopIteration as stop:
-                self._results[waiting.position] = stop.value
-            else:
-                self._open(wave, waiting)
-
-    def _open(self, wave: Wave, waiting: _Waiting) -> None:
-        job = wave.job
-        candidates = range(len(job.candidates)) if wave.candidates is None else wave.candidates
-        splits = list(job.splits) if wave.splits is None else wave.splits
-        if job not in self._issued:
-            self._prepare(job)
-            if job.spans_folds and not self.time_limit:  # so that its splits go out together
-                self._scheduler.costs.learn(job.family or job, None, _SPANNING_SECONDS)
-        self._issued[job] = self._issued.get(job, 0) + len(candidates) * len(splits)
-        if job.role != "refit":
-            later = 0 if wave.splits is None else len(job.splits) - 1 - splits[-1]
-            self.progress.expect(job, self._issued[job] + len(candidates) * later)
-        self._waiting[job] = _Waiting(waiting.position, waiting.plan, len(candidates) * len(splits))
-        stored = self.checkpoint.load(job, candidates, splits) if self.checkpoint else []
-        self._queue(job, set(candidates), splits, {(each.candidate, each.index) for each in stored})
-        for record in stored:
-            self._deliver(job, record)
-
-    def _cargo_of(self, job: Job) -> list[Cargo]:
-        return [*job.cargo, CodeCargo(self._code, job.cargo)]
+    def _payloads_of(self, job: Job) -> list[Payload]:
+        return [*job.payloads, CodePayload(self._code, job.payloads)]
 
     def _prepare(self, job: Job) -> None:
         try:
             if not self._is_moving:
                 with my_turn():
-                    self.backend.prepare(self._cargo_of(job))
+                    self.backend.prepare(self._payloads_of(job))
         except CannotTravel as error:
             self._move_to_caller(job, error)
 
@@ -172,44 +169,28 @@ class Engine:
         else:
             self._move_to_caller(sent.job, error)
 
-    def _queue(
-        self, job: Job, wanted: set[int], splits: Sequence[int], stored: set[tuple[int, int]]
-    ) -> None:
-        for group in job.groups:
-            missing: dict[Any, list[int]] = {}
-            for some in ([split] for split in splits) if stored else [splits]:
-                parts = (
-                    tuple(each for each in part if each in wanted and (each, some[0]) not in stored)
-                    for part in group
-                )
-                missing.setdefault(tuple(filter(None, parts)), []).extend(some)
-            for kept, its_splits in missing.items():
-                if kept:
-                    self._scheduler.add(job, job.family or job, kept, its_splits)
-
-    def _submit(self, dispatch: Dispatch, capacity: Capacity) -> None:
-        job = dispatch.job
-        self._batches[dispatch.id] = _Sent(job, self._code.extent())
+    def _submit(self, batch: ScheduledBatch, capacity: Capacity) -> None:
+        job: Job = batch.job
+        self._batches[batch.id] = _Sent(job, self._code.extent())
         self._has_company = len(self._batches) > 1 or (self._has_company and job.role != "refit")
-        tasks = [
-            Task(candidates, [(index, job.splits[index]) for index in splits])
-            for candidates, splits in dispatch.tasks
-        ]
         # A refit has more rows than any fold, and stopping it would lose the search's result.
         limit = None if job.role == "refit" else self.time_limit
-        call = Assignment(
-            tasks,
+        runner = BatchRunner(
+            [Task(chosen, [(i, job.splits[i]) for i in splits]) for chosen, splits in batch.tasks],
             job.seed,
             job.chronology,
-            self._ambient,
+            self._config,
+            Room(batch.n_on_its_node, batch.may_hand_back),
             timed=bool(limit),
             spans_folds=job.spans_folds and not limit,
             patience=capacity.patience,
             watches_inputs=bool(self.checkpoint and self.checkpoint.must_watch(job)),
             notes_draws=bool(self.checkpoint and self.checkpoint.draws.has_drawn_seed),
         )
-        cargo, threads = self._cargo_of(job), dispatch.threads
-        self.backend.submit(Batch(dispatch.id, call, cargo, threads, limit, dispatch.seconds_left))
+        payloads = self._payloads_of(job)
+        self.backend.submit(
+            Batch(batch.id, runner, payloads, batch.threads, limit, batch.seconds_left)
+        )
 
     def _receive(self, message: Message) -> None:
         if isinstance(message.content, Printed):
@@ -218,56 +199,52 @@ class Engine:
             message.content.handle()
         else:
             self._scheduler.hear(message.batch, time.monotonic())
-            for record in message.content:
-                record.worker = message.worker
-                self._take(message.batch, record)
+            self._take(message.batch, message.content, message.worker)
 
-    def _take(self, batch: int, record: FoldRecord) -> None:
-        _unseal(record, self._code.originals)
+    def _take(self, batch: int, step: Step, worker: str) -> None:
+        sent = self._batches[batch]
         if self.checkpoint:
-            self.checkpoint.hear(record)
-        failure, sent = record.failure, self._batches[batch]
-        if failure and failure.stage == "setup" and isinstance(failure.exception, CannotTravel):
-            self._make_way(sent, _exception_of(failure))  # type: ignore[arg-type]
-        elif self._scheduler.finish(batch, record.candidate, record.index, record.elapsed):
-            self._deliver(sent.job, record)
+            self.checkpoint.hear(step.accesses, was_random=step.was_random)
+        for candidates, reason, is_handed_back in step.declines:
+            note_unshared(self.summary, [reason])
+            self._scheduler.separate(batch, candidates, step.split if is_handed_back else None)
+        for position, received in enumerate(step.outcomes):
+            outcome = unpickled(received, self._code.originals)
+            failure, seconds = outcome.failure, step.seconds / len(step.outcomes)
+            if failure and failure.stage == "setup" and isinstance(failure.exception, CannotTravel):
+                self._make_way(sent, exception_of(failure))  # type: ignore[arg-type]
+            elif self._scheduler.finish(batch, outcome.candidate, outcome.split, seconds):
+                self._conclude(sent.job, outcome, step, position, worker)
 
     def _end(self, event: Ended) -> None:
         del self._batches[event.batch]
+        if event.how != "done":
+            _log.info("A batch broke off: %s.", event.detail)
         for job, candidate, split, kind, detail in self._scheduler.end(event):
-            self._deliver(job, FoldRecord(candidate, split, failure=Failure(split, kind, detail)))
+            outcome = Outcome(candidate, split, failure=Failure(split, kind, detail))
+            self._conclude(job, outcome, Step(), 0, "")
 
-    def _deliver(self, job: Job, record: FoldRecord) -> None:
-        failure = record.failure
+    def _conclude(self, job: Job, outcome: Outcome, step: Step, position: int, worker: str) -> None:
+        record, failure = record_of(job, outcome, step, position, worker), outcome.failure
         if failure and (job.raises or failure.stage == "setup"):
             self._warn(record)
-            raise _exception_of(failure)
-        if self.checkpoint and not record.reused:
+            raise exception_of(failure)
+        if self.checkpoint:
             self.checkpoint.store(job, record)
-        self._warn(record)
-        if failure:
-            failure.exception = None  # its traceback would keep the fold's data alive
-            if failure.stage == "fit":
-                record.test = record.train = job.failed_score
-        record.params = job.candidates[record.candidate]
-        if job.finish:
-            job.finish(record)
-        self._tally(job, record)
-        if self.on_fold and job.role == "fold":
-            self.on_fold(record)
-        waiting = self._waiting[job]
-        waiting.records[record.candidate, record.index] = record
-        waiting.n_missing -= 1
-        if waiting.n_missing == 0:
-            self._ready.append((waiting, self._waiting.pop(job).records))
+        if not self._is_broken_off:
+            self._deliver(job, record)
 
-    def _tally(self, job: Job, record: FoldRecord) -> None:
+    def _deliver(self, job: Job, record: FoldRecord) -> None:
+        self._warn(record)
         self.summary.fold_seconds += 0 if record.reused else record.elapsed
         if job.role != "refit":
             self.summary.n_fits += 1
             self.summary.n_reused += record.reused
             self.summary.n_saved += record.fits_saved
-            self.progress.count(record, (job.family or job, record.candidate))
+            self.progress.count(record, (job.cost_key, record.candidate))
+        if job.on_record:
+            job.on_record(record)
+        self._driver.deliver(job, record)
 
     def _warn(self, record: FoldRecord) -> None:
         for warning in record.warnings:
@@ -276,25 +253,8 @@ class Engine:
                 warn_again(warning)
 
 
-def _unseal(record: FoldRecord, originals: dict[int, Any]) -> None:
-    if isinstance(record.extras, Sealed):
-        try:
-            record.extras = record.extras.open(originals)
-        except Exception as error:
-            unreadable = CannotTravel(f"A result cannot be unpickled in the caller: {error!r}.")
-            record.failure = Failure.of(unreadable, record.index, "setup")
-    if record.failure and isinstance(record.failure.exception, Sealed):
-        try:
-            record.failure.exception = record.failure.exception.open(originals)
-        except Exception:
-            record.failure.exception = None  # its text and traceback came separately
-
-
-def _exception_of(failure: Failure) -> BaseException:
-    if failure.kind != "error":
-        kind = TimeoutError if failure.kind == "timeout" else RuntimeError
-        return kind(f"Fold {failure.fold}: {failure.message}.")
-    error: BaseException = failure.exception or RuntimeError(failure.message)
-    if error.__traceback__ is None:
-        error.__cause__ = RemoteTraceback(f"\n{failure.traceback}")
-    return error
+def note_unshared(summary: RunSummary, reasons: Iterable[str]) -> None:
+    for reason in reasons:
+        if reason not in summary.not_shared:
+            _log.debug("Not shared: %s.", reason)
+            summary.not_shared += (reason,)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import sys
 import threading
 import time
@@ -12,6 +13,7 @@ from typing import Any
 from foldpar.records import FoldRecord
 from foldpar.wording import duration
 
+_log = logging.getLogger("foldpar")
 _QUIET_SECONDS = 1.5
 _REFRESH_SECONDS = 0.25
 _BAR_CELLS = 20
@@ -31,6 +33,7 @@ class Progress:
 
     def say(self, text: str) -> None:
         """Tell the user something that a log should hold too."""
+        _log.log(logging.INFO if self._setting is False else logging.DEBUG, "%s", text)
         if self._setting is not False:
             print(f"foldpar: {text}", file=sys.stderr, flush=True)
 

@@ -12,60 +12,61 @@ from typing import Any, Literal, NamedTuple
 
 from foldpar.backends.protocol import Capacity, Ended
 from foldpar.engine.costs import Costs
+from foldpar.tasks.recipe import Chunks
 
 _MOST_ON_TRUST = 5  # tasks in a batch whose cost is not known yet
 _MOST_LOSSES = 5  # then a fit is taken for the reason that its nodes keep vanishing
 
-Parts = tuple[tuple[int, ...], ...]
-
 
 @dataclass(eq=False)
-class _Line:
+class _Backlog:
     """Waiting tasks that differ only in their split."""
 
     job: Any
-    family: Hashable
-    parts: Parts
+    cost_key: Hashable
+    chunks: Chunks
     splits: deque[int]
     position: int
     has_started: bool = False
 
     def __post_init__(self) -> None:
-        self.candidates = tuple(itertools.chain.from_iterable(self.parts))
+        self.candidates = tuple(itertools.chain.from_iterable(self.chunks))
 
 
 @dataclass
-class _Running:
-    tasks: list[tuple[_Line, list[int]]]
+class ScheduledBatch:
+    """Tasks of one job, to be run in order."""
+
+    id: int
+    job: Any
+    taken: list[tuple[_Backlog, list[int]]]
     threads: int
+    n_on_its_node: int  # batches at once
+    may_hand_back: bool
+    seconds_left: float | None  # estimated, for all the work that is waiting
     pending: set[tuple[int, int]] = field(default_factory=set)
     begun_at: float | None = None
     heard_at: float | None = None
     is_cut_short: bool = False
 
-    def left_of(self, line: _Line, split: int) -> Parts:
+    @property
+    def tasks(self) -> list[tuple[tuple[int, ...], list[int]]]:
+        return [(backlog.candidates, splits) for backlog, splits in self.taken]
+
+    def left_of(self, backlog: _Backlog, split: int) -> Chunks:
         kept = (
-            tuple(each for each in part if (each, split) in self.pending) for part in line.parts
+            tuple(each for each in chunk if (each, split) in self.pending)
+            for chunk in backlog.chunks
         )
         return tuple(filter(None, kept))
 
-    def current(self) -> tuple[_Line, int] | None:
+    def current(self) -> tuple[_Backlog, int] | None:
         """Tasks run in order, so it is the first that is unfinished."""
-        tasks = ((line, split) for line, splits in self.tasks for split in splits)
+        tasks = ((backlog, split) for backlog, splits in self.taken for split in splits)
         return next((task for task in tasks if self.left_of(*task)), None) if self.pending else None
 
 
-class Dispatch(NamedTuple):
-    """Run these candidates of a job on these splits, in order."""
-
-    id: int
-    job: Any
-    tasks: list[tuple[tuple[int, ...], list[int]]]
-    threads: int
-    seconds_left: float | None
-
-
-class Verdict(NamedTuple):
+class GivenUp(NamedTuple):
     """This fit is given up."""
 
     job: Any
@@ -76,30 +77,31 @@ class Verdict(NamedTuple):
 
 
 class Scheduler:
-    """Each candidate and split that is added ends exactly once: by `finish`, or in a verdict."""
+    """Each fit that is added ends exactly once: it is finished, given up or withdrawn."""
 
     def __init__(self, retries: int) -> None:
         self.costs = Costs()
         self._retries = retries
-        self._heap: list[tuple[tuple[float, ...], int, _Line]] = []
-        self._running: dict[int, _Running] = {}
+        self._heap: list[tuple[tuple[float, ...], int, _Backlog]] = []
+        self._running: dict[int, ScheduledBatch] = {}
         self._ids = itertools.count()
         self._mishaps: Counter[Hashable] = Counter()
-        self._n_tasks = self._n_parts = 0  # waiting
+        self._apart: set[tuple[Any, int]] = set()  # by job
+        self._n_tasks = self._n_chunks = 0  # waiting
 
     @property
     def is_idle(self) -> bool:
         return not self._heap and not self._running
 
     def add(
-        self, job: Any, family: Hashable, parts: Iterable[Sequence[int]], splits: Sequence[int]
+        self, job: Any, cost_key: Hashable, chunks: Iterable[Sequence[int]], splits: Sequence[int]
     ) -> None:
-        """Queue a group of candidates. It may be divided between its parts, and nowhere else."""
-        line = _Line(job, family, tuple(map(tuple, parts)), deque(splits), next(self._ids))
-        self._count(line, len(splits))
-        self._push(line, (0, line.position))
+        """Queue a bundle of candidates. It may be divided between its chunks, and nowhere else."""
+        backlog = _Backlog(job, cost_key, tuple(map(tuple, chunks)), deque(splits), next(self._ids))
+        self._count(backlog, len(splits))
+        self._push(backlog, (0, backlog.position))
 
-    def dispatch(self, capacity: Capacity, now: float) -> list[Dispatch]:
+    def dispatch(self, capacity: Capacity, now: float) -> list[ScheduledBatch]:
         for running in self._running.values():
             self._reclaim(running, capacity, now)
         batches = []
@@ -119,85 +121,129 @@ class Scheduler:
         if running is None or (candidate, split) not in running.pending:
             return False
         running.pending.remove((candidate, split))
-        self.costs.learn(running.tasks[0][0].family, candidate, seconds)
+        self.costs.learn(running.taken[0][0].cost_key, candidate, seconds)
         return True
 
-    def end(self, event: Ended) -> list[Verdict]:
+    def withdraw(self, job: Any, keys: set[tuple[int, int]]) -> list[int]:
+        """Forget these fits. Returns the batches that are now of no use."""
+        for backlog in self._take_out(job):
+            left: dict[Chunks, list[int]] = {}
+            for split in backlog.splits:
+                kept = (tuple(c for c in each if (c, split) not in keys) for each in backlog.chunks)
+                left.setdefault(tuple(filter(None, kept)), []).append(split)
+            for chunks, splits in left.items():
+                if chunks:
+                    self._requeue(backlog, chunks, splits)
+        hit = [e for e in self._running.values() if e.job is job and not keys.isdisjoint(e.pending)]
+        for running in hit:
+            running.pending -= keys
+        return [each.id for each in hit if not each.pending]
+
+    def separate(self, batch: int, candidates: Sequence[int], split: int | None) -> None:
+        """These share no work after all, so each is a chunk. On `split`, they are handed back."""
+        running, apart = self._running[batch], set(candidates)
+
+        def separated(chunks: Chunks) -> Chunks:
+            together = filter(None, (tuple(c for c in each if c not in apart) for each in chunks))
+            return *together, *((c,) for each in chunks for c in each if c in apart)
+
+        if new := {(running.job, each) for each in candidates} - self._apart:
+            self._apart |= new
+            for backlog in self._take_out(running.job):
+                self._requeue(backlog, separated(backlog.chunks), list(backlog.splits))
+        for backlog, _ in running.taken:
+            if split is not None and apart.issubset(backlog.candidates):
+                undone = [each for each in candidates if (each, split) in running.pending]
+                running.pending -= {(each, split) for each in undone}
+                if undone:
+                    self._requeue(backlog, tuple((each,) for each in undone), [split])
+
+    def _take_out(self, job: Any) -> list[_Backlog]:
+        taken = [backlog for *_, backlog in self._heap if backlog.job is job]
+        self._heap = [entry for entry in self._heap if entry[2].job is not job]
+        heapq.heapify(self._heap)
+        for backlog in taken:
+            self._count(backlog, -len(backlog.splits))
+        return taken
+
+    def end(self, event: Ended) -> list[GivenUp]:
         """Queue again what a batch left undone. Only its current task can be at fault."""
         running = self._running.pop(event.batch)
         current = running.current()
         if current is None:
             return []
-        line, split = current
-        self._take_back_all_but(running, line, split)
+        backlog, split = current
+        self._take_back_all_but(running, backlog, split)
         if event.how != "done":
-            return self._blame(line, running.left_of(line, split), split, event)
-        self._requeue(line, running.left_of(line, split), [split])
+            return self._blame(backlog, running.left_of(backlog, split), split, event)
+        self._requeue(backlog, running.left_of(backlog, split), [split])
         return []
 
-    def _reclaim(self, running: _Running, capacity: Capacity, now: float) -> None:
+    def _reclaim(self, running: ScheduledBatch, capacity: Capacity, now: float) -> None:
         """An overdue batch will stop after its current task, so the rest need not wait for that."""
         is_overdue = running.begun_at is not None and now - running.begun_at > 2 * capacity.patience
         if is_overdue and not running.is_cut_short and (current := running.current()):
             self._take_back_all_but(running, *current)
             running.is_cut_short = True
 
-    def _take_back_all_but(self, running: _Running, current: _Line, its_split: int) -> None:
-        for line, splits in running.tasks:
-            undone: dict[Parts, list[int]] = {}
+    def _take_back_all_but(
+        self, running: ScheduledBatch, current: _Backlog, its_split: int
+    ) -> None:
+        for backlog, splits in running.taken:
+            undone: dict[Chunks, list[int]] = {}
             for split in splits:
-                parts = running.left_of(line, split)
-                if parts and (line, split) != (current, its_split):
-                    undone.setdefault(parts, []).append(split)
-            for parts, left in undone.items():
-                self._requeue(line, parts, left)
-        running.tasks = [(current, [its_split])]
+                chunks = running.left_of(backlog, split)
+                if chunks and (backlog, split) != (current, its_split):
+                    undone.setdefault(chunks, []).append(split)
+            for chunks, left in undone.items():
+                self._requeue(backlog, chunks, left)
+        running.taken = [(current, [its_split])]
         running.pending &= {(each, its_split) for each in current.candidates}
 
-    def _blame(self, line: _Line, parts: Parts, split: int, event: Ended) -> list[Verdict]:
-        first = parts[0][0]
-        key = (line.job, first, split, event.how)
+    def _blame(self, backlog: _Backlog, chunks: Chunks, split: int, event: Ended) -> list[GivenUp]:
+        first = chunks[0][0]
+        key = (backlog.job, first, split, event.how)
         if event.how == "lost" and self._mishaps[key] + 1 < _MOST_LOSSES:
             self._mishaps[key] += 1
-            self._requeue(line, parts, [split])
-        elif len(line.candidates) > 1:  # which of them it was shows when each runs alone
-            for candidate in itertools.chain.from_iterable(parts):
-                self._requeue(line, ((candidate,),), [split])
+            self._requeue(backlog, chunks, [split])
+        elif len(backlog.candidates) > 1:  # which of them it was shows when each runs alone
+            for candidate in itertools.chain.from_iterable(chunks):
+                self._requeue(backlog, ((candidate,),), [split])
         elif event.how == "crash" and self._mishaps[key] < self._retries:
             self._mishaps[key] += 1
-            self._requeue(line, parts, [split])
+            self._requeue(backlog, chunks, [split])
         else:
             kind: Literal["crash", "timeout"] = "timeout" if event.how == "timeout" else "crash"
             times = f"lost {_MOST_LOSSES} times; at the last, " * (event.how == "lost")
-            return [Verdict(line.job, first, split, kind, times + event.detail)]
+            return [GivenUp(backlog.job, first, split, kind, times + event.detail)]
         return []
 
-    def _requeue(self, origin: _Line, parts: Parts, splits: list[int]) -> None:
-        line = _Line(origin.job, origin.family, parts, deque(splits), origin.position)
-        self._count(line, len(splits))
-        self._push(line, (0, line.position, splits[0]))
+    def _requeue(self, origin: _Backlog, chunks: Chunks, splits: list[int]) -> None:
+        backlog = _Backlog(origin.job, origin.cost_key, chunks, deque(splits), origin.position)
+        self._count(backlog, len(splits))
+        self._push(backlog, (0, backlog.position, splits[0]))
 
-    def _count(self, line: _Line, n_splits: int) -> None:
+    def _count(self, backlog: _Backlog, n_splits: int) -> None:
         self._n_tasks += n_splits
-        self._n_parts += n_splits * len(line.parts)
+        self._n_chunks += n_splits * len(backlog.chunks)
 
-    def _push(self, line: _Line, rank: tuple[float, ...]) -> None:
-        heapq.heappush(self._heap, (rank, next(self._ids), line))
+    def _push(self, backlog: _Backlog, rank: tuple[float, ...]) -> None:
+        heapq.heappush(self._heap, (rank, next(self._ids), backlog))
 
-    def _rank(self, line: _Line, capacity: Capacity) -> tuple[float, ...]:
+    def _rank(self, backlog: _Backlog, capacity: Capacity) -> tuple[float, ...]:
         """Untried candidates first, then those still on their first split, then the longest."""
-        seconds = self.costs.measured(line.family, line.candidates)
+        seconds = self.costs.measured(backlog.cost_key, backlog.candidates)
         if capacity.slots == 1 or seconds is None:
-            return (capacity.slots > 1 and line.has_started, line.position, line.splits[0])
-        return (2, -seconds, line.position)
+            return (capacity.slots > 1 and backlog.has_started, backlog.position, backlog.splits[0])
+        return (2, -seconds, backlog.position)
 
-    def _peek(self, capacity: Capacity) -> _Line:
+    def _peek(self, capacity: Capacity) -> _Backlog:
         while True:  # ranks go stale as costs are learnt, and are mended as they surface
-            stored, tiebreak, line = self._heap[0]
-            rank = self._rank(line, capacity)
+            stored, tiebreak, backlog = self._heap[0]
+            rank = self._rank(backlog, capacity)
             if rank == stored:
-                return line
-            heapq.heapreplace(self._heap, (rank, tiebreak, line))
+                return backlog
+            heapq.heapreplace(self._heap, (rank, tiebreak, backlog))
 
     def _threads_in_use(self) -> int:
         return sum(each.threads for each in self._running.values())
@@ -210,93 +256,99 @@ class Scheduler:
         """Whether the remainder should share the cores now, and not have a round to itself."""
         if self._n_tasks + len(self._running) > capacity.slots + capacity.overflow:
             return False
-        line = self._peek(capacity)
-        if (self.costs.measured(line.family, line.candidates) or math.inf) < capacity.long_seconds:
+        backlog = self._peek(capacity)
+        if (
+            self.costs.measured(backlog.cost_key, backlog.candidates) or math.inf
+        ) < capacity.long_seconds:
             return False
         for running in self._running.values():
-            line = running.tasks[0][0]
-            seconds = self.costs.measured(line.family, line.candidates)
+            backlog = running.taken[0][0]
+            seconds = self.costs.measured(backlog.cost_key, backlog.candidates)
             spent = 0 if running.begun_at is None else now - running.begun_at
             is_early = spent > capacity.long_seconds if seconds is None else spent < seconds / 2
             if not is_early or running.threads > 1:
                 return False
         return True
 
-    def _next_batch(self, capacity: Capacity, now: float) -> Dispatch:
+    def _next_batch(self, capacity: Capacity, now: float) -> ScheduledBatch:
         while self._divide(self._peek(capacity), capacity, now):
             pass
-        at_once = min(self._n_parts + len(self._running), max(capacity.slots, 1))
+        at_once = min(self._n_chunks + len(self._running), max(capacity.slots, 1))
         free = capacity.cores * capacity.nodes - self._threads_in_use()
-        threads = max(1, min(capacity.cores // math.ceil(at_once / capacity.nodes), free))
+        on_a_node = math.ceil(at_once / capacity.nodes)
+        threads = max(1, min(capacity.cores // on_a_node, free))
         first = self._peek(capacity)
-        each = self.costs.estimated(first.family, first.candidates)
-        seconds_left = each and each * self._n_parts / len(first.parts)
-        running = _Running(self._take_tasks(first, capacity), threads)
-        for line, splits in running.tasks:
-            running.pending.update(itertools.product(line.candidates, splits))
-        batch = next(self._ids)
-        self._running[batch] = running
-        tasks = [(line.candidates, splits) for line, splits in running.tasks]
-        return Dispatch(batch, first.job, tasks, threads, seconds_left)
+        each = self.costs.estimated(first.cost_key, first.candidates)
+        seconds_left = each and each * self._n_chunks / len(first.chunks)
+        has_idle_slots = self._n_tasks + len(self._running) < capacity.slots
+        taken = self._take_tasks(first, capacity)
+        may_hand_back = has_idle_slots and any(len(e.chunks) < len(e.candidates) for e, _ in taken)
+        batch = ScheduledBatch(
+            next(self._ids), first.job, taken, threads, on_a_node, may_hand_back, seconds_left
+        )
+        for backlog, splits in taken:
+            batch.pending.update(itertools.product(backlog.candidates, splits))
+        self._running[batch.id] = batch
+        return batch
 
-    def _take_tasks(self, first: _Line, capacity: Capacity) -> list[tuple[_Line, list[int]]]:
+    def _take_tasks(self, first: _Backlog, capacity: Capacity) -> list[tuple[_Backlog, list[int]]]:
         """One task, or several short ones; but an even share, unless that is next to nothing."""
-        is_unknown = self.costs.estimated(first.family, first.candidates) is None
+        is_unknown = self.costs.estimated(first.cost_key, first.candidates) is None
         if is_unknown and len(self._heap) == 1 and capacity.batch_seconds:
             # Folds of one candidate cost alike. If they prove long, the surplus comes back.
             share = math.ceil(self._n_tasks / max(capacity.slots - len(self._running), 1))
             return [(first, self._take_splits(first, min(share, _MOST_ON_TRUST), capacity))]
-        tasks: list[tuple[_Line, list[int]]] = []
+        tasks: list[tuple[_Backlog, list[int]]] = []
         share = math.ceil(self._n_tasks / max(capacity.slots, 1))
         spent = 0.0
-        while self._heap and (line := self._peek(capacity)).job is first.job:
-            seconds = self.costs.estimated(line.family, line.candidates) or math.inf
+        while self._heap and (backlog := self._peek(capacity)).job is first.job:
+            seconds = self.costs.estimated(backlog.cost_key, backlog.candidates) or math.inf
             affordable = (capacity.batch_seconds - spent) // seconds
             trifling = (capacity.batch_seconds / 20 - spent) // seconds
             count = int(max(min(affordable, share), trifling, 0 if tasks else 1))
             if count == 0:
                 break
-            splits = self._take_splits(line, count, capacity)
-            tasks.append((line, splits))
+            splits = self._take_splits(backlog, count, capacity)
+            tasks.append((backlog, splits))
             share, spent = share - len(splits), spent + seconds * len(splits)
             if spent >= capacity.batch_seconds:
                 break
         return tasks
 
-    def _take_splits(self, line: _Line, count: int, capacity: Capacity) -> list[int]:
-        """From the line at the top of the heap."""
+    def _take_splits(self, backlog: _Backlog, count: int, capacity: Capacity) -> list[int]:
+        """From the backlog at the top of the heap."""
         heapq.heappop(self._heap)
-        splits = [line.splits.popleft() for _ in range(min(count, len(line.splits)))]
-        self._count(line, -len(splits))
-        line.has_started = True
-        if line.splits:
-            self._push(line, self._rank(line, capacity))
+        splits = [backlog.splits.popleft() for _ in range(min(count, len(backlog.splits)))]
+        self._count(backlog, -len(splits))
+        backlog.has_started = True
+        if backlog.splits:
+            self._push(backlog, self._rank(backlog, capacity))
         return splits
 
-    def _divide(self, line: _Line, capacity: Capacity, now: float) -> bool:
+    def _divide(self, backlog: _Backlog, capacity: Capacity, now: float) -> bool:
         """Cut the next task into pieces if, left whole, it would keep other slots idle."""
-        is_plenty = self._n_parts >= 2 * capacity.slots * len(line.parts)
-        if len(line.parts) == 1 or capacity.slots == 1 or is_plenty:
+        is_plenty = self._n_chunks >= 2 * capacity.slots * len(backlog.chunks)
+        if len(backlog.chunks) == 1 or capacity.slots == 1 or is_plenty:
             return False
-        seconds = self._seconds(line, line.candidates)
+        seconds = self._seconds(backlog, backlog.candidates)
         fair_share = self._seconds_outstanding(now) / capacity.slots
-        n_pieces = min(len(line.parts), math.ceil(seconds / fair_share - 0.2))
+        n_pieces = min(len(backlog.chunks), math.ceil(seconds / fair_share - 0.2))
         if n_pieces < 2 or seconds < capacity.batch_seconds / 5:
             return False
-        splits = self._take_splits(line, 1, capacity)
-        cuts = [len(line.parts) * piece // n_pieces for piece in range(n_pieces + 1)]
+        splits = self._take_splits(backlog, 1, capacity)
+        cuts = [len(backlog.chunks) * piece // n_pieces for piece in range(n_pieces + 1)]
         for start, stop in itertools.pairwise(cuts):
-            self._requeue(line, line.parts[start:stop], splits)
+            self._requeue(backlog, backlog.chunks[start:stop], splits)
         return True
 
-    def _seconds(self, line: _Line, candidates: Sequence[int]) -> float:
-        return self.costs.estimated(line.family, candidates) or len(candidates)
+    def _seconds(self, backlog: _Backlog, candidates: Sequence[int]) -> float:
+        return self.costs.estimated(backlog.cost_key, candidates) or len(candidates)
 
     def _seconds_outstanding(self, now: float) -> float:
         total = sum(
             self._seconds(each, each.candidates) * len(each.splits) for *_, each in self._heap
         )
         for running in self._running.values():
-            left = self._seconds(running.tasks[0][0], [each for each, _ in running.pending])
+            left = self._seconds(running.taken[0][0], [each for each, _ in running.pending])
             total += max(0, left - (0 if running.heard_at is None else now - running.heard_at))
         return total

@@ -26,8 +26,8 @@ _SCALARS = {type(None), bool, int, float, complex, str, range, type(...)}
 _MOST_SETTINGS = 200  # a larger dict is data, in which "verbose" is a word like any other
 _LONGEST_PATH = 1024
 
-# "settings" leaves out `n_jobs` and `verbose`. "features" and "data" refuse what is unhashable.
-Role = Literal["settings", "exact", "data", "features"]
+# "settings" and "seed" leave out `n_jobs` and `verbose`. Only "seed" never refuses unhashable data.
+Role = Literal["settings", "seed", "exact", "data", "features"]
 
 
 class Fingerprint(NamedTuple):
@@ -103,7 +103,7 @@ class _Digester:
         if id(obj) in self._owner.process_wide:
             return self._owner.process_wide[id(obj)]
         if kind in (dict, MappingProxyType):
-            is_settings = self._role == "settings" and len(obj) <= _MOST_SETTINGS
+            is_settings = self._role in ("settings", "seed") and len(obj) <= _MOST_SETTINGS
             ignored = IGNORED_SETTINGS if is_settings else ()
             return "dict", *(item for item in obj.items() if item[0] not in ignored)
         if kind in (set, frozenset):
@@ -160,6 +160,8 @@ class _Digester:
     def _describe_unhashable(self, obj: Any) -> Any:
         kind = type(obj)
         has_rows = hasattr(kind, "__len__") and hasattr(kind, "__getitem__")
+        if self._role == "seed":
+            return kind
         if not has_rows and self._role in ("settings", "exact"):
             _log.info("The checkpoint cannot see what a %s holds.", kind.__name__)
             return kind

@@ -28,7 +28,7 @@ def files_named_by(strings: Iterable[str], *, is_data: bool) -> list[str]:
         if "*" in text and os.path.splitext(text)[1] in (*_COLUMNAR, ".csv"):
             files += glob.glob(text, recursive=True)
         elif is_near and os.path.isfile(text):
-            files.append(text)
+            files += [text] * (os.path.getsize(text) > 0)  # an empty one is a lock or a flag
         elif is_near and is_folder(text) and not Path.cwd().is_relative_to(os.path.abspath(text)):
             is_whole = is_data and slash  # a mere word may be a class, or a column's name
             inside = itertools.islice(_files_under(text), None if is_whole else _MOST_SEARCHED)

@@ -78,12 +78,12 @@ def _digest(content: object) -> str:
     return hashlib.sha256(raw).hexdigest()[:32]
 
 
-def first_changed(inputs: Iterable[Iterable[str]], folder: str = "") -> int | None:
+def first_changed(inputs: Iterable[Input], folder: str = "") -> int | None:
     """The position of the first that is not as it was stamped. Paths start from `folder`."""
     folder = folder if os.path.isdir(folder) else ""
-    for position, (kind, name, stamp, *_) in enumerate(inputs):
+    for position, (kind, name, stamp, _) in enumerate(inputs):
         path = name if kind == "variable" else os.path.join(folder, name)
-        if stamp_of(kind, path, by_content=" " not in stamp) != stamp:  # type: ignore[arg-type]
+        if stamp_of(kind, path, by_content=" " not in stamp) != stamp:
             return position
     return None
 

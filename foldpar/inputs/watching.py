@@ -18,6 +18,7 @@ from types import FrameType
 from typing import Any, NamedTuple
 
 from foldpar.inputs.stamps import Input, Kind, Stamper, digest_of_variable, stamp_of
+from foldpar.internals.python import encoded_environment
 from foldpar.isolation.output import Spool
 from foldpar.project.importer import importer
 from foldpar.project.ownership import is_of_the_system, is_user_module
@@ -152,7 +153,7 @@ class Watcher:
 
     @contextlib.contextmanager
     def _watching_variables(self) -> Iterator[None]:
-        kind, before = type(os.environ), dict(os.environb)
+        kind, before = type(os.environ), encoded_environment()
         look_up, iterate = kind.__getitem__, kind.__iter__
         copying: list[Any] = [None]  # where the user's code went through them all, to pass them on
 
@@ -170,7 +171,7 @@ class Watcher:
                 self._report(Input("variable", name, stamp, is_remote))
             return look_up(environ, name)
 
-        kind.__getitem__, kind.__iter__ = noting_look_up, noting_iteration  # type: ignore[assignment,method-assign]
+        kind.__getitem__, kind.__iter__ = noting_look_up, noting_iteration  # type: ignore[method-assign]
         try:
             yield
         finally:
@@ -217,7 +218,7 @@ def _purpose_of(frame: FrameType | None) -> str | None:
         for purpose in ("importlib._bootstrap", "importlib.metadata", "linecache", "pkgutil"):
             if str(name).startswith(purpose) and frame.f_code.co_name != "get_data":
                 return purpose
-        if name == "foldpar.tasks.assignment":  # further out is whoever called foldpar
+        if name == "foldpar.tasks.runner":  # further out is whoever called foldpar
             break
         frame = frame.f_back
     return None

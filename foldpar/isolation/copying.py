@@ -17,7 +17,7 @@ import numpy as np
 
 from foldpar.transport.definitions import is_definition
 from foldpar.transport.kinds import ATOMS, is_model, is_sentinel, process_wide
-from foldpar.transport.parcel import setting_aside
+from foldpar.transport.payload import setting_aside
 from foldpar.transport.pickling import Pickler
 from foldpar.transport.unpicklable import unpicklable_parts
 

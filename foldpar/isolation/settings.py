@@ -13,6 +13,8 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
+from foldpar.internals.pandas import nested_options
+from foldpar.internals.python import encoded_environment
 from foldpar.isolation import logs
 from foldpar.late_imports import around_imports, is_loaded
 
@@ -64,7 +66,7 @@ def _pandas_options(pandas: Any) -> dict[str, Any]:
             elif isinstance(value, str | int | float | None):
                 yield prefix + key, value
 
-    return dict(flat(pandas._config.config._global_config, ""))
+    return dict(flat(nested_options(), ""))
 
 
 def _set_pandas_options(pandas: Any, options: dict[str, Any]) -> None:
@@ -90,7 +92,7 @@ _OF_THE_SCREEN = ("backend", "interactive")
 SETTINGS: dict[str, dict[str, Setting]] = {
     "os": {
         "directory": Setting(lambda _: os.getcwd(), _change_directory),
-        "environment": Setting(lambda _: os.environ._data.copy(), _set_environment, False),  # type: ignore[attr-defined]
+        "environment": Setting(lambda _: encoded_environment(), _set_environment, False),
     },
     "sys": {
         "arguments": _list("argv"),

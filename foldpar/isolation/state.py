@@ -16,6 +16,7 @@ from foldpar.isolation.survey import Survey
 from foldpar.project.ownership import loaded_user_modules
 from foldpar.transport.definitions import new_cached, variables_of
 from foldpar.transport.kinds import ATOMS, cached_settings
+from foldpar.transport.pickling import STANDS_FOR
 
 _MOST_LOADED = 128  # values of `lru_cache` functions that are remembered to hold a model, or none
 
@@ -81,11 +82,11 @@ class UserState:
             self._look()
 
     def models_digest(self) -> Any:
-        """Inside `fresh`. Equal for as long as no model is trained."""
+        """Inside `isolated`. Equal for as long as no model is trained."""
         return self._copier.digest(self._copies) if self._copies else None
 
     @contextlib.contextmanager
-    def fresh(self) -> Iterator[None]:
+    def isolated(self) -> Iterator[None]:
         if self._is_outdated:
             self._look()
         survey, modules = self._survey, (len(sys.modules), next(reversed(sys.modules)))
@@ -138,6 +139,7 @@ class UserState:
     def _guarded(self, loader: Any) -> Any:
         """The cache keeps what it loaded untouched, and the fold gets a copy of any model."""
         copies: dict[int, tuple[Any, Any]] = {}
+        original = loader
         if self._own_caches is not None:
             if loader not in self._own_caches:
                 empty = new_cached(loader.__wrapped__, loader.cache_parameters())
@@ -155,6 +157,7 @@ class UserState:
             return copies[id(value)][1]
 
         vars(guarded).update(cache_clear=loader.cache_clear, cache_info=loader.cache_info)
+        vars(guarded)[STANDS_FOR] = original
         return guarded
 
     def _copier_of(self, value: Any) -> Copier | None:

@@ -21,7 +21,7 @@ from foldpar.project.ownership import is_user_module, loaded_user_modules
 from foldpar.transport import definitions
 from foldpar.transport.definitions import is_dunder, variables_of
 from foldpar.transport.kinds import ATOMS, is_model, is_sentinel, process_wide
-from foldpar.transport.parcel import OWN_FRAME_BYTES
+from foldpar.transport.payload import OWN_FRAME_BYTES
 from foldpar.transport.unpicklable import slots_of
 
 _MOST_WATCHED = 1000  # items of a container in which a fit might leave a model

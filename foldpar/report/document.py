@@ -10,11 +10,13 @@ from typing import NamedTuple
 
 from foldpar.records import Failure, RunSummary
 from foldpar.stats.scheme import Scheme
+from foldpar.stored_names import stored
 from foldpar.wording import counted, duration, plain, shortened
 
 _MOST_CAUSES = 5
 
 
+@stored
 class Grid(NamedTuple):
     """`align` has a "<" or a ">" for each column."""
 
@@ -23,6 +25,7 @@ class Grid(NamedTuple):
     align: str
 
 
+@stored
 class Document:
     """Every string in it is text: nothing is taken for markup."""
 

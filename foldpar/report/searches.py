@@ -16,9 +16,10 @@ from foldpar.report.document import (
     scheme_text,
 )
 from foldpar.stats.scheme import Scheme
-from foldpar.wording import counted, settings
+from foldpar.wording import counted, plain, settings
 
 _MOST_CANDIDATES = 10
+_MOST_REASONS = 5
 
 
 def describe(
@@ -61,5 +62,7 @@ def describe(
         f"{title}: {counted(n_candidates, 'candidate')}, {scheme_text(scheme)}",
         Grid(header, rows, ">" * (len(header) - 1) + "<"),
         failure_lines(each.failure for each in records if each.failure),
-        notes + run_lines(run),
+        notes
+        + run_lines(run)
+        + [f"Not shared: {plain(each)}." for each in run.not_shared[:_MOST_REASONS]],
     )

@@ -11,8 +11,10 @@ from scipy import special
 
 from foldpar.stats.scheme import Scheme
 from foldpar.stats.summary import Summary, summarise
+from foldpar.stored_names import stored
 
 
+@stored
 class Difference(NamedTuple):
     """One model against another. Figures that the splits cannot support are NaN.
 

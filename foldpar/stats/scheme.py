@@ -2,9 +2,12 @@
 
 from typing import Literal, NamedTuple
 
+from foldpar.stored_names import stored
+
 Kind = Literal["resampled", "leave-one-out", "time-ordered", "bootstrap", "single"]
 
 
+@stored
 class Scheme(NamedTuple):
     name: str
     kind: Kind

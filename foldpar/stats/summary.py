@@ -10,6 +10,7 @@ import numpy as np
 from scipy import special
 
 from foldpar.stats.scheme import Scheme
+from foldpar.stored_names import stored
 
 Bounds = tuple[float, float]
 UNBOUNDED: Bounds = (-math.inf, math.inf)
@@ -22,6 +23,7 @@ _NO_METHOD = {
 }
 
 
+@stored
 @dataclass(frozen=True)
 class Summary:
     """One metric over all folds. A fold without a score makes every figure NaN.

@@ -1,1 +1,1 @@
-"""What runs in a worker: slice, seed, fit, score."""
+"""Work as workers see it: jobs, folds, scoring, and the runner of a batch."""

@@ -9,15 +9,15 @@ import pickle
 import sys
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from foldpar.generators import fold_seed
 from foldpar.isolation.copying import private_copy
+from foldpar.randomness import fold_seed
 from foldpar.splits import Chronology, Split, expand
 
 _IMMUTABLE = (str, bytes, numbers.Number, np.generic, PurePath, datetime.date, type(None))
@@ -31,30 +31,42 @@ class Table:
 
     def __init__(self, values: Any) -> None:
         self.values = values
-        self.inert = _is_inert(values)
+        self.is_immutable = _is_immutable(values)
 
     @property
     def dataset(self) -> Any:
         """The values, if they make their rows on demand."""
         return self.values if _subsetter(self.values) else None
 
+    @property
+    def nbytes(self) -> int:
+        """Roughly, and without the objects that it points to."""
+        values = self.values
+        if hasattr(type(values), "memory_usage"):  # on the class: a column may have any name
+            return int(np.sum(values.memory_usage()))
+        if hasattr(type(values), "estimated_size"):
+            return int(values.estimated_size())
+        if hasattr(type(values), "nnz"):
+            return int(values.nnz * (values.dtype.itemsize + 8))
+        return int(values.nbytes) if hasattr(type(values), "nbytes") else sys.getsizeof(values)
+
     def take(self, rows: np.ndarray) -> Any:
         if self.values is None:
             return None
-        if not self.inert and (subset := _subsetter(self.values)):
+        if not self.is_immutable and (subset := _subsetter(self.values)):
             # Its attributes, such as a transform, are the fold's own. What they hold is shared.
             return subset(copy.copy(self.values), rows.tolist())
         if type(self.values) is np.ndarray:
             taken = self.values[rows, ...]
         else:
             # Imported here: a function on plain arrays need not wait for scikit-learn to load.
-            from foldpar.sklearn_private import take_rows
+            from foldpar.internals.sklearn import take_rows
 
             taken = take_rows(self.values, rows)
-        return taken if self.inert else _deep_copy(taken)
+        return taken if self.is_immutable else _deep_copy(taken)
 
     def copy(self) -> Any:
-        if not self.inert:
+        if not self.is_immutable:
             return _deep_copy(self.values) if self.dataset is None else copy.copy(self.values)
         return list(self.values) if type(self.values) is list else copy.deepcopy(self.values)
 
@@ -70,18 +82,18 @@ def _subsetter(values: Any) -> Callable[[Any, list[int]], Any] | None:
     return type(values).select if hugging_face and is_theirs else None
 
 
-def _is_inert(values: Any) -> bool:
+def _is_immutable(values: Any) -> bool:
     """Whether a slice shares nothing with the whole that a fit could change."""
     if isinstance(values, list | tuple):
         return all(issubclass(kind, _IMMUTABLE) for kind in set(map(type, values)))
     if isinstance(values, np.ndarray):
-        return not values.dtype.hasobject or _is_inert(values.ravel().tolist())
+        return not values.dtype.hasobject or _is_immutable(values.ravel().tolist())
     library = type(values).__module__.partition(".")[0]
     if library == "pandas" and hasattr(values, "dtypes"):
         if values.ndim == 1:
-            return values.dtype != object or _is_inert(values.tolist())
+            return values.dtype != object or _is_immutable(values.tolist())
         loose = np.flatnonzero([dtype == object for dtype in values.dtypes])  # noqa: E721
-        return all(_is_inert(values.iloc[:, position]) for position in loose)
+        return all(_is_immutable(values.iloc[:, position]) for position in loose)
     return values is None or (library in _TABLE_LIBRARIES and not _subsetter(values))
 
 
@@ -123,6 +135,13 @@ class Metadata:
         return self._per_row, self._whole
 
 
+class Room(NamedTuple):
+    """What a task has around it."""
+
+    n_workers: int = 1  # that share its machine's memory, with its own
+    may_hand_back: bool = False  # candidates that share no work after all, since workers are idle
+
+
 @dataclass
 class FoldData:
     """One split of one data set."""
@@ -133,6 +152,7 @@ class FoldData:
     index: int
     run_seed: int
     chronology: Chronology | None
+    room: Room = field(default_factory=Room)
 
     @cached_property
     def seed(self) -> int:
@@ -159,16 +179,12 @@ class FoldData:
     def targets(self, part: str) -> Any:
         if self._is_everything(part):
             return self.labels.y.copy()
-        order = self.split.y_order
+        order = self.split.permutation
         rows = self.rows(part)
         return self.labels.y.take(rows if order is None else expand(order)[rows])
 
     def training_groups(self) -> Any:
-        """What must stay together when the training rows are divided again."""
-        train = self.rows("train")
-        if self.labels.groups.values is not None:
-            return self.labels.groups.take(train)
-        return train if len(np.unique(train)) < len(train) else None  # a bootstrap sample
+        return self.labels.groups.take(self.rows("train"))
 
     def _is_everything(self, part: str) -> bool:
         return part == "train" and len(self.split.test) == 0

@@ -1,52 +1,85 @@
-"""How work is described to the engine."""
+"""How work is described: a recipe, for some candidates, on some splits of the data."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
+from sklearn.utils import indexable
+
+from foldpar.internals.sklearn import count_rows
 from foldpar.records import FoldRecord, Scores
 from foldpar.splits import Chronology, Split
-from foldpar.tasks.recipe import Params, Recipe
-from foldpar.transport.parcel import Cargo
+from foldpar.tasks.data import Metadata
+from foldpar.tasks.recipe import Bundle, Recipe
+from foldpar.transport.payload import Payload
+from foldpar.types import Params
+
+_NEVER_SLICED = ("X_val", "y_val", "sample_weight_val")
 
 
-@dataclass(eq=False)
-class Dataset:
-    """The data of a call, which all its jobs share."""
+@dataclass(frozen=True, eq=False)
+class Data:
+    """Of one call. If X is on a cluster, `X` is a stand-in whose rows splitters can count."""
 
-    X: Cargo
-    labels: Cargo
-
-
-@dataclass(eq=False)
-class Job:
-    """One recipe, for each of some candidates on each of some splits."""
-
-    recipe: Recipe
-    data: Dataset
-    splits: dict[int, Split]
-    seed: int
-    title: str
-    candidates: list[Params] = field(default_factory=lambda: [{}])
-    role: Literal["fold", "inner", "refit"] = "fold"
-    chronology: Chronology | None = None
-    failed_score: Scores = float("nan")
-    raises: bool = False  # at the first failure
-    family: Hashable = None  # jobs of one family learn each other's costs
-    finish: Callable[[FoldRecord], None] | None = None  # sees each record before `on_fold` does
+    X: Any
+    y: Any
+    groups: Any
+    X_payload: Payload
+    labels_payload: Payload
+    is_remote: bool = False
 
     @cached_property
-    def cargo(self) -> list[Cargo]:
+    def n_rows(self) -> int:
+        return int(count_rows(self.X))
+
+    def metadata(self, params: Params) -> Metadata:
+        """Tell the arguments that have a value for each row from the rest."""
+        per_row = {
+            name: indexable(value)[0]
+            for name, value in params.items()
+            if name not in _NEVER_SLICED and _length(value) == self.n_rows
+        }
+        return Metadata(per_row, {k: v for k, v in params.items() if k not in per_row})
+
+
+def _length(value: object) -> int | None:
+    try:
+        return None if isinstance(value, str | dict) else int(count_rows(value))
+    except TypeError:
+        return None
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    recipe: Recipe
+    data: Data
+    candidates: list[Params]
+    splits: dict[int, Split]
+    chronology: Chronology | None
+    seed: int
+    title: str
+    role: Literal["fold", "inner", "refit"]
+    failed_score: Scores
+    raises: bool  # at the first failure
+    on_record: Callable[[FoldRecord], object] | None
+    costs_like: Hashable  # jobs that have the same learn each other's costs; None for no other
+
+    @property
+    def cost_key(self) -> Hashable:
+        return self.costs_like or self
+
+    @cached_property
+    def payloads(self) -> list[Payload]:
         recipe = self.recipe
         on_gpu = recipe.asks_for_gpu(self.candidates)
         return [
-            Cargo(recipe, "", code=getattr(recipe, "function", None), asks_for_gpu=on_gpu),
-            Cargo(self.candidates, "parameters"),
-            self.data.X,
-            self.data.labels,
+            Payload(recipe, "", code=getattr(recipe, "function", None), asks_for_gpu=on_gpu),
+            Payload(self.candidates, "parameters"),
+            self.data.X_payload,
+            self.data.labels_payload,
         ]
 
     @cached_property
@@ -55,5 +88,5 @@ class Job:
         return first.within is None and self.recipe.spans_folds(self.candidates, first)
 
     @cached_property
-    def groups(self) -> list[list[list[int]]]:
-        return self.recipe.groups(self.candidates)
+    def bundles(self) -> list[Bundle]:
+        return self.recipe.bundles(len(self.candidates))

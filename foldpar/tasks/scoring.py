@@ -16,8 +16,9 @@ from sklearn.metrics import get_scorer
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
 
+from foldpar.internals.sklearn import calls_score_method, metric_of
+from foldpar.project.patches import is_patched
 from foldpar.records import Scores
-from foldpar.sklearn_private import calls_score_method, metric_of
 from foldpar.tasks.data import Metadata
 from foldpar.tasks.metrics import QUICK, quickly
 
@@ -25,38 +26,57 @@ RESPONSES = frozenset({"predict", "predict_proba", "predict_log_proba", "decisio
 _ACCURACY, _R2 = get_scorer("accuracy"), get_scorer("r2")
 
 
-class Answers:
-    """Stands in for a model before a scorer, and remembers what it answered for `X`.
+class Responses:
+    """Stands in for a model before a scorer, and remembers its responses for `X`.
 
-    `respond(method)` supplies the answers where the model itself was never fitted.
+    With `respond(method)`, the model is not the candidate's own, and only lends its tags.
     """
 
     def __init__(self, model: Any, X: Any, respond: Callable[[str], Any] | None = None) -> None:
-        self.model, self.X, self.respond = model, X, respond
+        self.lender, self.X, self.respond = model, X, respond
         self._given: dict[str, Any] = {}
 
-    def to(self, method: str) -> Any:
+    @property
+    def own_model(self) -> Any:
+        assert self.respond is None, "a shared fit must never pass for a candidate's own model"
+        return self.lender
+
+    def peek(self, method: str) -> Any:
+        """For code that is known not to write into it."""
         if method not in self._given:
             respond = self.respond
             self._given[method] = (
-                respond(method) if respond else getattr(self.model, method)(self.X)
+                respond(method) if respond else getattr(self.lender, method)(self.X)
             )
         return self._given[method]
 
+    def to(self, method: str) -> Any:
+        return _copy_of(self.peek(method))
+
     @property  # type: ignore[misc]
     def __class__(self) -> type:
-        return type(self.model)  # for scikit-learn's error messages
+        return type(self.lender)  # for scikit-learn's error messages
 
     def __getattr__(self, name: str) -> Any:
-        member = getattr(self.model, name)
+        member = getattr(self.lender, name)
         if name not in RESPONSES:
             return member
 
-        def answer(_: Any) -> Any:
+        def respond(_: Any) -> Any:
             return self.to(name)
 
-        answer.__name__ = name
-        return answer
+        respond.__name__ = name
+        return respond
+
+
+def _copy_of(values: Any) -> Any:
+    """A metric may write into what it is given."""
+    if isinstance(values, list):
+        return list(map(_copy_of, values))
+    if isinstance(values, np.ndarray):
+        return values.copy(order="K")
+    is_table = type(values).__module__.startswith(("pandas", "scipy.sparse"))
+    return values.copy() if is_table else values
 
 
 class Metric:
@@ -69,31 +89,33 @@ class Metric:
         self.methods = parts[3] if parts and parts[3] <= RESPONSES else None
 
     @property
-    def sees_only_answers(self) -> bool:
+    def sees_only_responses(self) -> bool:
         return self._is_default or self.methods is not None
 
-    def __call__(self, answers: Answers, y: Any, rows: np.ndarray) -> Any:
+    def __call__(self, responses: Responses, y: Any, rows: np.ndarray) -> Any:
         params = self.params.take(rows) if self.params else {}
         scorer = self.scorer
-        if y is not None and (answers.respond or not params):
-            scorer = underlying_scorer(scorer, answers.model)
+        if y is not None and (responses.respond or not params):
+            scorer = underlying_scorer(scorer, responses.lender)
         parts = metric_of(scorer)
         if parts and not params and not parts[2] and parts[3] == {"predict"}:
             quick = QUICK.get(parts[0]) if hasattr(parts[0], "__name__") else None
-            value = quick and quickly(quick, y, answers.to("predict"))
+            value = quick and quickly(quick, y, responses.peek("predict"))
             if value is not None:
                 return parts[1] * value
-        model = answers if parts and parts[3] <= RESPONSES else answers.model
-        targets = () if y is None else (y,)
-        return scorer(model, answers.X, *targets, **params)
+        model = responses if parts and parts[3] <= RESPONSES else responses.own_model
+        targets = () if y is None else (_copy_of(y),)
+        return scorer(model, responses.X, *targets, **params)
 
 
 def underlying_scorer(scorer: Any, model: Any) -> Any:
     """In place of a scorer that calls the usual `model.score`, the metric that it computes."""
     if not calls_score_method(scorer):
         return scorer
-    while type(model) is Pipeline:
+    while type(model) is Pipeline and not is_patched(Pipeline, "score"):
         model = model.steps[-1][1]
+    if is_patched(type(model), "score"):
+        return scorer
     score = getattr(type(model), "score", None)
     if score is GridSearchCV.score and model.refit and model.scoring is None:
         return underlying_scorer(scorer, model.estimator)
@@ -117,12 +139,14 @@ class Scoring:
         score = np.nan if isinstance(self.error_score, str) else self.error_score
         return score if None in self.metrics else dict.fromkeys(self.metrics, score)
 
-    def __call__(self, answers: Answers, y: Any, rows: np.ndarray) -> tuple[Scores, dict[str, Any]]:
+    def __call__(
+        self, responses: Responses, y: Any, rows: np.ndarray
+    ) -> tuple[Scores, dict[str, Any]]:
         """The scores, and by metric the exceptions that scorers raised."""
         scores, raised = {}, {}
         for name, metric in self.metrics.items():
             try:
-                value = metric(answers, y, rows)
+                value = metric(responses, y, rows)
             except Exception as error:
                 raised[name or "score"] = error
                 if self.error_score == "raise":

@@ -1,1 +1,1 @@
-"""How code and data become bytes: to travel, and to be recognised again."""
+"""How code and data become bytes."""

@@ -1,7 +1,7 @@
 """Functions and classes as pickles: found by name if they can be imported, else built again.
 
 cloudpickle's own way loses file names, `__slots__`, the attributes of an enum's members, and the
-cells that closures share. Stored pickles name the functions below.
+cells that closures share.
 """
 
 from __future__ import annotations
@@ -19,8 +19,10 @@ from operator import attrgetter
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
+from foldpar.internals.python import virtual_subclasses
 from foldpar.project.bytecode import globals_in
 from foldpar.project.ownership import is_user_module
+from foldpar.stored_names import stored
 
 Reduced = tuple[Any, ...]
 CachedFunction = type(functools.cache(len))
@@ -81,6 +83,7 @@ def _inside(obj: Any, depth: int = 6) -> Iterator[tuple[tuple[str, ...], Any]]:
             yield from (((way, *rest), each) for rest, each in _inside(inner, depth - 1))
 
 
+@stored
 def find(module: str, *names: str) -> Any:
     found = importlib.import_module(module)
     for name in names:
@@ -126,11 +129,13 @@ def reduce_function(function: FunctionType, namespace: Any, used: dict[str, Any]
     return new_function, arguments, state, None, None, fill_function
 
 
+@stored
 def new_function(code: CodeType, namespace: dict[str, Any], cells: tuple[CellType]) -> Any:
     namespace.setdefault("__builtins__", builtins)
     return FunctionType(code, namespace, None, None, cells)
 
 
+@stored
 def fill_function(function: Any, state: tuple[dict[Any, Any], dict[str, Any]]) -> None:
     parts, used = state
     function.__globals__.update(used)
@@ -141,6 +146,7 @@ def fill_function(function: Any, state: tuple[dict[Any, Any], dict[str, Any]]) -
             setattr(function, key, value)
 
 
+@stored
 def new_cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
     return functools.lru_cache(**options)(function)
 
@@ -154,12 +160,12 @@ def reduce_class(cls: type) -> Reduced:
     early: dict[str, Any]
     early = {k: members[k] for k in ("__module__", "__slots__", "__orig_bases__") if k in members}
     early["__qualname__"] = cls.__qualname__
-    is_abstract = isinstance(cls, abc.ABCMeta)
-    virtual = [each() for each in abc._get_dump(cls)[0]] if is_abstract else []  # type: ignore[attr-defined]
+    virtual = virtual_subclasses(cls) if isinstance(cls, abc.ABCMeta) else []
     arguments = type(cls), cls.__name__, cls.__bases__, early
     return new_class, arguments, (members, virtual), None, None, fill_class
 
 
+@stored
 def new_class(meta: type, name: str, bases: tuple[type, ...], early: dict[str, Any]) -> Any:
     """An empty class. The user's hooks do not run: what they did in the caller travels too."""
     ancestors = {each for base in bases for each in base.__mro__}
@@ -185,11 +191,12 @@ def _maker_of(meta: type) -> type:
     return next(each for each in usable if not is_user_module(each.__module__))
 
 
+@stored
 def fill_class(cls: Any, state: tuple[dict[str, Any], list[type]]) -> None:
-    members, virtual_subclasses = state
+    members, virtual = state
     for name, value in members.items():
         set_member(cls, name, value)
-    for each in filter(None, virtual_subclasses):
+    for each in filter(None, virtual):
         abc.ABCMeta.register(cls, each)
 
 
@@ -204,9 +211,11 @@ def reduce_enum_member(member: Any) -> Reduced:
     return new_instance, (type(member), base, arguments), vars(member), None, None, fill_instance
 
 
+@stored
 def new_instance(cls: type, base: Any, arguments: tuple[Any, ...]) -> Any:
     return base.__new__(cls, *arguments)
 
 
+@stored
 def fill_instance(obj: Any, members: dict[str, Any]) -> None:
     vars(obj).update(members)

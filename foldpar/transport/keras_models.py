@@ -5,7 +5,9 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
+from foldpar.internals.keras import all_layers
 from foldpar.project.ownership import is_user_module, loaded_user_modules
+from foldpar.stored_names import stored
 
 
 def is_model(obj: Any) -> bool:
@@ -19,7 +21,7 @@ def describe(model: Any) -> tuple[Any, dict[str, Any]]:
     words = set(re.findall(r"\w+", repr(config)))
     modules = [*loaded_user_modules().values(), sys.modules["__main__"]]
     found = [value for each in modules for key, value in vars(each).items() if key in words]
-    for layer in model._flatten_layers():
+    for layer in all_layers(model):
         found += [type(layer), *vars(layer).values()]  # with a model's loss, and an activation
     return config, {
         each.__name__: each
@@ -31,9 +33,12 @@ def describe(model: Any) -> tuple[Any, dict[str, Any]]:
 
 def reduce(model: Any) -> tuple[Any, ...]:
     load, arguments = model.__reduce__()
-    return _load, (load, arguments, describe(model)[1])
+    return load_keras_model, (load, arguments, describe(model)[1])
 
 
-def _load(load: Callable[..., Any], arguments: tuple[Any, ...], custom: dict[str, Any]) -> Any:
+@stored
+def load_keras_model(
+    load: Callable[..., Any], arguments: tuple[Any, ...], custom: dict[str, Any]
+) -> Any:
     with sys.modules["keras"].saving.custom_object_scope(custom):
         return load(*arguments)

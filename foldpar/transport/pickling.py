@@ -8,6 +8,7 @@ import functools
 import io
 import marshal
 import mmap
+import operator
 import pickle
 import sys
 import weakref
@@ -26,13 +27,14 @@ from foldpar.transport import definitions, keras_models
 from foldpar.transport.definitions import Reduced, find, variables_of
 from foldpar.transport.kinds import ATOMS, home_of_sentinel, is_sentinel, process_wide
 
+STANDS_FOR = "_foldpar_stands_for"  # on a function that replaces another during a fold
 _LARGEST_COPIED_MAP = 2**26
 
 # By token, which is the id of the caller's object: that object, or in a worker its counterpart.
 _by_token: ContextVar[dict[int, Any]] = ContextVar("by_token")
 
 
-class Call:
+class Invocation:
     """Unpickles as what the call returns."""
 
     def __init__(self, function: Any, *arguments: Any) -> None:
@@ -98,7 +100,7 @@ class Pickler(cloudpickle.Pickler):
         members = function.__globals__
         home = module_of(members)
         if home and (not is_user_module(home) or source_of(home)):
-            return Call(vars, sys.modules[home]), {}
+            return Invocation(vars, sys.modules[home]), {}
         identity = {k: members[k] for k in ("__name__", "__package__", "__file__") if k in members}
         return self._namespaces.setdefault(id(members), identity), definitions.used_globals(
             function
@@ -173,6 +175,8 @@ class _ResultPickler(Pickler):
         self._tokens = {id(each): token for token, each in originals.items()}
 
     def reduce_own(self, obj: Any) -> Any:
+        if type(obj) is FunctionType and STANDS_FOR in vars(obj):
+            return operator.getitem, ([vars(obj)[STANDS_FOR]], 0)
         if id(obj) in self._tokens:
             return counterpart, (self._tokens[id(obj)],)
         address = None if is_sentinel(obj) else definitions.address_of(obj)

@@ -22,7 +22,7 @@ from foldpar.isolation.copying import copy_buffers
 from foldpar.project.importer import importer, remember_lines
 from foldpar.project.sources import Source
 from foldpar.transport.definitions import is_dunder
-from foldpar.transport.parcel import Parcel
+from foldpar.transport.payload import MappedPayload
 from foldpar.transport.pickling import counterparts
 from foldpar.transport.unpicklable import Path, parts
 from foldpar.user_code.tables import LoadedTables
@@ -53,14 +53,14 @@ _registered: set[Any] = set()
 
 
 class LoadedCode:
-    """The user's code as one parcel describes it. A process has one at a time."""
+    """The user's code as one payload describes it. A process has one at a time."""
 
-    def __init__(self, parcel: Parcel, *, is_new: bool) -> None:
-        """`is_new` unless the same parcel was loaded before, and only folds have changed it."""
-        self.parcel, self.buffers = parcel, parcel.private_buffers()
+    def __init__(self, payload: MappedPayload, *, is_new: bool) -> None:
+        """`is_new` unless the same payload was loaded before, and only folds have changed it."""
+        self.payload, self.buffers = payload, payload.private_buffers()
         self.cache: dict[Any, Any] = {}
-        self._opened: weakref.WeakKeyDictionary[Parcel, Any] = weakref.WeakKeyDictionary()
-        file = io.BytesIO(parcel.frames[1])
+        self._opened: weakref.WeakKeyDictionary[MappedPayload, Any] = weakref.WeakKeyDictionary()
+        file = io.BytesIO(payload.frames[1])
         _import(pickle.load(file))
         unpickler = _Unpickler(file, buffers=self.buffers)
         unpickler.tables = LoadedTables()
@@ -82,19 +82,19 @@ class LoadedCode:
             _register(each)
 
     def copy_buffers(self, buffers: Sequence[memoryview]) -> list[Any]:
-        """Those of the parcel are mapped anew, so a large array costs a fold what it writes."""
-        mapped = zip(self.buffers, self.parcel.private_buffers(), strict=True)
+        """Those of the payload are mapped anew, so a large array costs a fold what it writes."""
+        mapped = zip(self.buffers, self.payload.private_buffers(), strict=True)
         fresh = {_extent_of(own): new for own, new in mapped}
         return [fresh.get(_extent_of(each)) or copy_buffers([each])[0] for each in buffers]
 
-    def open(self, parcel: Parcel) -> Any:
-        if not parcel.label.user_code:
-            return parcel.content
-        if parcel not in self._opened:
+    def open(self, payload: MappedPayload) -> Any:
+        if not payload.manifest.user_code:
+            return payload.content
+        if payload not in self._opened:
             with counterparts(self.definitions):
-                buffers = parcel.private_buffers()
-                self._opened[parcel] = pickle.loads(parcel.frames[1], buffers=buffers)
-        return self._opened[parcel]
+                buffers = payload.private_buffers()
+                self._opened[payload] = pickle.loads(payload.frames[1], buffers=buffers)
+        return self._opened[payload]
 
 
 def _extent_of(buffer: Any) -> tuple[int, int]:

@@ -19,6 +19,7 @@ from functools import cached_property
 from types import FunctionType, ModuleType
 from typing import Any
 
+from foldpar.internals.pandas import accessors_of
 from foldpar.isolation.holders import CONTAINERS
 from foldpar.project import bytecode, effects
 from foldpar.project.ownership import is_user_module, loaded_user_modules
@@ -26,13 +27,13 @@ from foldpar.project.sources import Source, data_files, source_of, sources_of
 from foldpar.transport import definitions
 from foldpar.transport.definitions import is_dunder, variables_of
 from foldpar.transport.kinds import ATOMS, cached_settings, is_sentinel
-from foldpar.transport.parcel import Cargo, Label, Parcel, ParcelPickler
-from foldpar.transport.pickling import Call, importable_address, module_of
+from foldpar.transport.payload import Frames, Manifest, Payload, PayloadPickler
+from foldpar.transport.pickling import Invocation, importable_address, module_of
 from foldpar.transport.unpicklable import can_pickle, unpicklable_error, unpicklable_parts
 from foldpar.user_code import loading
 from foldpar.user_code.tables import FEWEST_ITEMS, PackedTables
 
-NO_CODE = Parcel([pickle.dumps(Label(False, [])), b""])
+NO_CODE = Payload.of_frames([pickle.dumps(Manifest(False, [])), b""])
 
 
 class UserCode:
@@ -40,17 +41,17 @@ class UserCode:
 
     def __init__(self, *, for_cluster: bool) -> None:
         self.for_cluster = for_cluster
-        self.definitions: dict[int, Any] = {}  # that the cargo names, by token
+        self.definitions: dict[int, Any] = {}  # that the payloads names, by token
         self.modules: set[str] = set()
         self.names_in_script: set[str] = set()
         self.originals: dict[int, Any] = {}  # all that workers may name by token in their results
         self.cache: dict[Any, Any] = {}  # for folds that run in the caller
         self._libraries: set[str] = set()
-        self._packed: tuple[Any, Parcel] | None = None
+        self._packed: tuple[Any, Payload] | None = None
 
-    def parcel_for(self, cargo: Sequence[Cargo]) -> Parcel:
-        for each in cargo:
-            self._libraries.update(each.parcel.label.libraries)
+    def packed_for(self, payloads: Sequence[Payload]) -> Payload:
+        for each in payloads:
+            self._libraries.update(each.manifest.libraries)
             self.definitions |= each.definitions
             self.modules |= each.modules
         sizes = self.extent(), len(self._libraries)
@@ -71,7 +72,7 @@ class UserCode:
             top = module.partition(".")[0]
             self.modules.update(n for n in loaded_user_modules() if n.partition(".")[0] == top)
 
-    def _pack(self) -> Parcel:
+    def _pack(self) -> Payload:
         done = effects.effects_of(effects.script_texts())
         if not self.extent() and not any(map(self._is_used, done.assigned)):
             return NO_CODE
@@ -97,7 +98,7 @@ class UserCode:
 
     def _pack_around_handles(
         self, roots: dict[str, Any], modules: set[str], loaded: dict[str, Source]
-    ) -> Parcel:
+    ) -> Payload:
         """What a module holds that cannot be pickled stays as the worker's import makes it."""
         handles: dict[int, tuple[Any, Any]] = {}
         unexamined, tables = set(loaded), PackedTables()
@@ -114,20 +115,28 @@ class UserCode:
                 unexamined = unexamined - suspects
             else:
                 self.originals |= pickler.originals | self.definitions
-                return pickler.parcel(loaded)
+                return pickler.payload(loaded)
 
 
-class CodeCargo(Cargo):
-    """The code that goes with some other cargo."""
+class CodePayload(Payload):
+    """The code that goes with some other payloads."""
 
-    def __init__(self, code: UserCode, beside: Sequence[Cargo]) -> None:
+    def __init__(self, code: UserCode, beside: Sequence[Payload]) -> None:
         super().__init__(code, "code")
         self._beside = beside
 
     @cached_property
-    def parcel(self) -> Parcel:
+    def _packed(self) -> Payload:
         code: UserCode = self.content
-        return code.parcel_for(self._beside)
+        return code.packed_for(self._beside)
+
+    @cached_property
+    def frames(self) -> Frames:
+        return self._packed.frames
+
+    @cached_property
+    def token(self) -> str:
+        return self._packed.token
 
 
 def _is_defined(function: FunctionType) -> bool:
@@ -149,7 +158,7 @@ def _handles_of(name: str) -> dict[int, tuple[Any, Any]]:
     }
 
 
-class _StatePickler(ParcelPickler):
+class _StatePickler(PayloadPickler):
     def __init__(
         self, handles: dict[int, tuple[Any, Any]], tables: PackedTables, *, for_cluster: bool
     ) -> None:
@@ -244,7 +253,9 @@ class _StatePickler(ParcelPickler):
         self._filenames.add(function.__code__.co_filename)
         if bytecode.may_use_any_global(function.__code__):
             self._send_whole(home)
-        return Call(loading.namespace_of, home), variables_of(definitions.used_globals(function))
+        return Invocation(loading.namespace_of, home), variables_of(
+            definitions.used_globals(function)
+        )
 
     def _send_whole(self, script: str) -> None:
         if script not in self._sent_whole:
@@ -254,9 +265,9 @@ class _StatePickler(ParcelPickler):
 
     def _set_in(self, script: str, variables: dict[str, Any]) -> None:
         self._scripts.add(script)
-        self._updates.append((dict.update, Call(loading.namespace_of, script), variables))
+        self._updates.append((dict.update, Invocation(loading.namespace_of, script), variables))
 
-    def parcel(self, loaded: dict[str, Source]) -> Parcel:
+    def payload(self, loaded: dict[str, Source]) -> Payload:
         scripts = {name: _identity_of(sys.modules[name]) for name in sorted(self._scripts)}
         lines = {name: linecache.getlines(name) for name in sorted(self._filenames)}
         own = {
@@ -277,9 +288,9 @@ class _StatePickler(ParcelPickler):
             sorted(variables_of(vars(sys.modules["__main__"]))),
             lines,
         )
-        label = Label(True, sorted(self.libraries))
+        manifest = Manifest(True, sorted(self.libraries))
         body = pickle.dumps(header, protocol=5) + self.body.getvalue()
-        return Parcel([pickle.dumps(label), body, *self.buffers])
+        return Payload.of_frames([pickle.dumps(manifest), body, *self.buffers])
 
 
 def _updates_of(obj: Any) -> list[Any]:
@@ -328,7 +339,9 @@ def _accessor_modules(names: set[str]) -> set[str]:
     """Libraries that gave pandas an accessor which the code uses, as in `frame.ta`."""
     pandas = sys.modules.get("pandas")
     owners = (pandas.DataFrame, pandas.Series) if pandas else ()
-    found = {getattr(each, name).__module__ for each in owners for name in names & each._accessors}
+    found = {
+        getattr(each, name).__module__ for each in owners for name in names & accessors_of(each)
+    }
     return {name for name in found if not is_user_module(name)}
 
 

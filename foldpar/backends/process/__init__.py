@@ -1,0 +1,1 @@
+"""Slots: worker processes that can each be stopped alone."""

@@ -1,0 +1,1 @@
+"""Splitters, scorers and wrappers that also work in plain scikit-learn."""

@@ -1,0 +1,89 @@
+"""Hold-out and bootstrap splitters."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterator
+
+import numpy as np
+from sklearn.model_selection import BaseCrossValidator
+from sklearn.utils import check_random_state
+
+from foldpar.internals.sklearn import count_rows
+from foldpar.stored_names import stored
+from foldpar.tasks.carving import carve, group_codes
+from foldpar.types import RandomState, Rows
+
+
+@stored
+class Holdout(BaseCrossValidator):
+    """One shuffled split, stratified when y holds classes, that keeps groups whole.
+
+    Parameters
+    ----------
+    test_size : float or int, default=0.2
+        A share of the rows, or a number of them. Whole groups meet it as nearly as they can.
+    random_state : int, RandomState or None, default=None
+    """
+
+    __metadata_request__split = {"groups": True}
+
+    def __init__(self, test_size: float = 0.2, random_state: RandomState = None) -> None:
+        self.test_size = test_size
+        self.random_state = random_state
+
+    def split(
+        self, X: Rows, y: Rows | None = None, groups: Rows | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the training and the test rows."""
+        yield carve(count_rows(X), self.test_size, y, groups, self.random_state)
+
+    def get_n_splits(
+        self, X: Rows | None = None, y: Rows | None = None, groups: Rows | None = None
+    ) -> int:
+        """Return 1."""
+        return 1
+
+
+@stored
+class Bootstrap(BaseCrossValidator):
+    """Train on rows drawn with replacement, and test on those never drawn.
+
+    With `groups`, whole groups are drawn.
+
+    Parameters
+    ----------
+    n_resamples : int, default=200
+    random_state : int, RandomState or None, default=None
+    """
+
+    __metadata_request__split = {"groups": True}
+
+    def __init__(self, n_resamples: int = 200, random_state: RandomState = None) -> None:
+        self.n_resamples = n_resamples
+        self.random_state = random_state
+
+    def split(
+        self, X: Rows, y: Rows | None = None, groups: Rows | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the drawn rows, with repeats, and the out-of-bag rows."""
+        rows = np.arange(count_rows(X))
+        units = rows if groups is None else group_codes(groups)
+        n_units = int(units.max(initial=0)) + 1
+        if n_units < 2:
+            raise ValueError("The bootstrap needs at least two rows, or two groups.")
+        generator = check_random_state(self.random_state)
+        for _ in range(self.get_n_splits()):
+            times = np.ones(n_units, dtype=int)
+            while times.all():  # nothing would be left to test on
+                times = np.bincount(generator.randint(n_units, size=n_units), minlength=n_units)
+            # Shuffled: repeats side by side would fill a mini-batch with one row.
+            yield generator.permutation(np.repeat(rows, times[units])), rows[times[units] == 0]
+
+    def get_n_splits(
+        self, X: Rows | None = None, y: Rows | None = None, groups: Rows | None = None
+    ) -> int:
+        """Return `n_resamples`."""
+        if not isinstance(self.n_resamples, numbers.Integral) or self.n_resamples < 1:
+            raise ValueError(f"n_resamples must be a positive integer, not {self.n_resamples!r}.")
+        return self.n_resamples

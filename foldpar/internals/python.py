@@ -1,0 +1,41 @@
+"""The standard library's private names."""
+
+import abc
+import contextlib
+import multiprocessing.process
+import os
+import random
+import sys
+from collections.abc import Callable, Iterator
+from types import FrameType
+from typing import Any
+
+
+def virtual_subclasses(cls: abc.ABCMeta) -> list[type]:
+    return [each() for each in abc._get_dump(cls)[0]]  # type: ignore[attr-defined]
+
+
+def encoded_environment() -> dict[bytes, bytes]:
+    """A hundred times as fast as `dict(os.environb)`."""
+    return dict(os.environ._data)  # type: ignore[attr-defined]
+
+
+def disown_child(process: Any) -> None:
+    """So that `multiprocessing` does not end it when a forked copy of this process exits."""
+    multiprocessing.process._children.discard(process)  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def noting_entropy(note: Callable[[FrameType | None], None]) -> Iterator[None]:
+    """Tell of each caller of `secrets.randbits`, from which NumPy seeds a new generator."""
+    entropy = random._urandom  # type: ignore[attr-defined]
+
+    def noted(size: int) -> Any:
+        note(sys._getframe(1).f_back)
+        return entropy(size)
+
+    random._urandom = noted  # type: ignore[attr-defined]
+    try:
+        yield
+    finally:
+        random._urandom = entropy  # type: ignore[attr-defined]

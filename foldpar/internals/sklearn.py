@@ -1,0 +1,113 @@
+"""scikit-learn's private names."""
+
+import copy
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import sklearn
+from sklearn.metrics._scorer import _MultimetricScorer, _PassthroughScorer, _Scorer
+from sklearn.model_selection import _validation
+from sklearn.model_selection._validation import _translate_train_sizes as absolute_sizes
+from sklearn.utils import _safe_indexing as take_rows
+from sklearn.utils._openmp_helpers import _openmp_effective_n_threads as openmp_threads
+from sklearn.utils._param_validation import validate_parameter_constraints
+from sklearn.utils.validation import _check_sample_weight as check_weights
+from sklearn.utils.validation import _num_samples as count_rows
+
+__all__ = [
+    "absolute_sizes",
+    "check_weights",
+    "count_rows",
+    "openmp_threads",
+    "take_rows",
+]
+
+
+def check_arguments(name: str, arguments: dict[str, Any]) -> None:
+    """Apply the argument checks of scikit-learn's function of that name."""
+    constraints = getattr(_validation, name)._skl_parameter_constraints
+    if not sklearn.get_config()["skip_parameter_validation"]:
+        # The data is checked later: it may be a Dask future.
+        plain = {key: value for key, value in arguments.items() if key not in ("X", "y", "groups")}
+        validate_parameter_constraints(constraints, plain, caller_name=name)
+
+
+def check_parameters(estimator: Any) -> None:
+    """Apply the checks that an estimator's `fit` starts with."""
+    estimator._validate_params()
+
+
+def has_callbacks(estimator: Any) -> bool:
+    return bool(getattr(estimator, "_skl_callbacks", None))
+
+
+def root_callback_context(estimator: Any, n_subtasks: int) -> Any:
+    return estimator._init_callback_context(max_subtasks=n_subtasks)
+
+
+def add_callback_routing(estimator: Any, router: Any) -> None:
+    if has_callbacks(estimator) and hasattr(estimator, "_add_callback_routing"):  # since 1.10
+        estimator._add_callback_routing(router)
+
+
+def search_constraints(kind: Any) -> dict[str, Any]:
+    return dict(kind._parameter_constraints)
+
+
+def best_index(search: Any, metric: str, results: dict[str, Any]) -> Any:
+    """By `refit`, or as a subclass decides."""
+    return search._select_best_index(search.refit, metric, results)
+
+
+def is_listing_of_splits(splitter: object) -> bool:
+    """Whether `check_cv` made it of pairs of indices."""
+    return type(splitter).__name__ == "_CVIterableWrapper"
+
+
+def named_scorers(scorer: Any) -> dict[str, Any] | None:
+    """The parts of a scorer of several metrics."""
+    return scorer._scorers if isinstance(scorer, _MultimetricScorer) else None
+
+
+def calls_score_method(scorer: Any) -> bool:
+    return type(scorer) is _PassthroughScorer
+
+
+def metric_of(scorer: Any) -> tuple[Callable[..., Any], int, dict[str, Any], set[str]] | None:
+    """Function, sign, keywords and response methods of a scorer from `make_scorer`."""
+    if type(scorer) is not _Scorer:
+        return None
+    methods = scorer._response_method
+    methods = {methods} if isinstance(methods, str) else set(methods)
+    return scorer._score_func, scorer._sign, scorer._kwargs, methods
+
+
+def accepts_weights(scorer: Any) -> bool:
+    if hasattr(scorer, "_accept_sample_weight"):
+        return bool(scorer._accept_sample_weight())
+    return "sample_weight" in inspect.signature(scorer).parameters
+
+
+def tree_input(forest: Any, X: Any) -> Any:
+    """X as a forest hands it to its trees."""
+    return forest._validate_X_predict(X)
+
+
+def drop_rounds_after(histogram_booster: Any, n_rounds: int) -> None:
+    del histogram_booster._predictors[n_rounds:]
+
+
+def neighbour_index(model: Any) -> tuple[str, Any, np.ndarray]:
+    """Algorithm, training rows and encoded targets of a fitted nearest-neighbours model."""
+    return model._fit_method, model._fit_X, model._y
+
+
+def with_rbf_kernel(precomputed: Any, X_train: np.ndarray, gamma: float) -> Any:
+    """The RBF machine that equals one fitted on its precomputed kernel."""
+    model = copy.copy(precomputed)
+    model.kernel, model._gamma = "rbf", gamma
+    model.support_vectors_ = X_train[model.support_]
+    model.shape_fit_, model.n_features_in_ = X_train.shape, X_train.shape[1]
+    return model

@@ -1,0 +1,1 @@
+"""From a call's arguments to jobs and plans: splitting, routing, searching and placement."""

@@ -1,0 +1,314 @@
+"""A search as one plan: for `fit`, for `search_folds`, and inside an outer fold."""
+
+from __future__ import annotations
+
+import contextlib
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.model_selection import ParameterGrid, ParameterSampler
+from sklearn.utils.metadata_routing import get_routing_for_object
+
+from foldpar.engine.plans import Plan, Records, Result, Submitter, in_order, results_of
+from foldpar.internals.sklearn import accepts_weights, best_index, has_callbacks, named_scorers
+from foldpar.planning.announcing import announcer, report_failures
+from foldpar.planning.call import Call, Draws
+from foldpar.planning.callbacks import Reporter
+from foldpar.planning.estimators import scorer_for, title_of
+from foldpar.planning.executor import Executor
+from foldpar.planning.jobs import JobBuilder, OnRecord
+from foldpar.planning.racing import check_race, race
+from foldpar.planning.routing import is_routing
+from foldpar.planning.splitting import (
+    CopiesTogether,
+    Splitting,
+    choose_splitter,
+    classes_to_watch,
+    is_fold_count,
+    split,
+)
+from foldpar.recipes.estimator import REFIT_INDEX, attributes_of_refit
+from foldpar.records import FoldRecord
+from foldpar.results.cv_result import scales_of
+from foldpar.results.search_table import SearchTable
+from foldpar.splits import Split
+from foldpar.tasks.carving import fold_that_trains_on
+from foldpar.tasks.data import FoldData
+from foldpar.tasks.job import Job
+from foldpar.types import ParamGrid, Params, RandomState, Scorer, Splitter
+
+
+def candidates_of(grid: ParamGrid, n_iter: int | None, random_state: RandomState) -> list[Params]:
+    """All, or with `n_iter` a sample."""
+    if n_iter is None:
+        return list(ParameterGrid(grid))
+    return list(ParameterSampler(grid, n_iter, random_state=random_state))
+
+
+def candidates_of_search(search: Any) -> list[Params]:
+    if hasattr(search, "param_distributions"):
+        return candidates_of(search.param_distributions, search.n_iter, search.random_state)
+    return candidates_of(search.param_grid, None, None)
+
+
+def score_candidates(
+    call: Call, job: Job, submit: Submitter, *, is_race: bool, metric: str | None, sign: int = 1
+) -> Plan[Records]:
+    if is_race:
+        return (yield from race(job, submit, call.n_slots, metric, sign))
+    (records,) = yield from results_of(submit(range(len(job.candidates)), list(job.splits)))
+    return dict(records)
+
+
+def groups_for(search: Any, outer: FoldData) -> Any:
+    """The outer fold's groups, if the search's splitter has a use for them."""
+    cv = search.cv
+    consumes = hasattr(cv, "split") and get_routing_for_object(cv).consumes("split", ["groups"])
+    return outer.training_groups() if consumes or is_fold_count(cv) else None
+
+
+class Nest(NamedTuple):
+    """The place of a search that runs inside a fold of another job."""
+
+    job: Job
+    fold: FoldData
+    executor: Executor  # the search's own
+
+
+class EstimatorSearch:
+    """Does what a search's parameters ask for. It reads the search, and never changes it."""
+
+    def __init__(
+        self,
+        call: Call,
+        search: Any,
+        params: Params,
+        submitter_of: Callable[[JobBuilder, Job], Submitter],
+        nest: Nest | None = None,
+    ) -> None:
+        self._call, self._search, self._submitter_of, self._nest = call, search, submitter_of, nest
+        self._draws = Draws(nest.executor.random_state) if nest else call.draws
+        self._X, self._y, groups = call.data.X, call.data.y, call.data.groups
+        if nest:
+            self._X, self._y = nest.fold.features("train"), nest.fold.targets("train")
+            groups = self._in_fold({"groups": params.get("groups")})["groups"]
+            groups = groups_for(search, nest.fold) if groups is None else groups
+        self.builder = self._builder_of(params, groups)
+        self._split_params = self._in_fold(self.builder.routed.split)
+        if not is_routing() or (groups is not None and "groups" not in params):
+            self._split_params["groups"] = groups
+        self.splitter = self._keeping_copies_together(self.builder.splitter)
+        self.n_splits = self.splitter.get_n_splits(self._X, self._y, **self._split_params)
+        self.reporter = None
+        if has_callbacks(search):
+            self.reporter = Reporter(
+                search, list(map(call.data.metadata, self.builder.routed.callbacks))
+            )
+        self.seed: int | None = None
+        self._candidates: list[Params] = []
+        self._records: Records = {}
+        self._more: dict[str, list[Any]] = {}
+        self._results: Params | None = None
+
+    def _in_fold(self, params: Params) -> Params:
+        nest = self._nest
+        return (
+            self._call.data.metadata(params).take(nest.fold.rows("train")) if nest else dict(params)
+        )
+
+    def _keeping_copies_together(self, splitter: Splitter) -> Splitter:
+        outer = self._nest.fold if self._nest else fold_that_trains_on(self._X)
+        return CopiesTogether.around(splitter, outer.rows("train")) if outer else splitter
+
+    def _builder_of(self, params: Params, groups: Any) -> JobBuilder:
+        search = self._search
+        is_function = callable(search.scoring)
+        scorer = search.scoring if is_function else scorer_for(search.estimator, search.scoring)
+        self._scorer = named_scorers(scorer) or scorer
+        if named_scorers(scorer):
+            self._check_refit(self._scorer)
+        weights = None
+        if not is_routing():  # then a search weights its scores too
+            params = {name: value for name, value in params.items() if name != "groups"}
+            weights = params.get("sample_weight")
+        is_weighted = weights is not None and _take_weights(self._scorer)
+        return JobBuilder(
+            self._call,
+            search,
+            search.estimator,
+            cv=choose_splitter(
+                search.cv, self._y, groups, classifies=is_classifier(search.estimator)
+            ),
+            scorer=scorer,
+            params=params,
+            error_score=search.error_score,
+            score_params={"sample_weight": weights} if is_weighted else None,
+        )
+
+    def _check_refit(self, metrics: Collection[str]) -> None:
+        refit = self._search.refit
+        names_one = isinstance(refit, str) and refit in metrics
+        if not names_one and refit is not False and not callable(refit):
+            raise ValueError(
+                "For multi-metric scoring, the parameter refit must be set to a scorer key or a "
+                f"callable to refit with, or to False. The keys are {list(metrics)}; "
+                f"{refit!r} was passed."
+            )
+
+    def evaluate_own(self) -> Plan[Params]:
+        """The candidates that the search's grid or distributions give."""
+        with self._draws.of("candidates"):
+            candidates = candidates_of_search(self._search)
+        reporter = self.reporter
+        context = reporter and reporter.search_context(len(candidates) * self.n_splits)
+        plan = self.evaluate(candidates, context=context)
+        return _inside(reporter.task(context, ()), plan) if reporter else plan
+
+    def evaluate(
+        self,
+        candidates: list[Params],
+        cv: Splitter | None = None,
+        more_results: Mapping[str, Iterable[Any]] | None = None,
+        context: Any = None,
+    ) -> Plan[Params]:
+        """Draws at once. The plan returns `cv_results_`, with all that were evaluated before."""
+        if not candidates:
+            raise ValueError("No fits were performed. Were there no candidates?")
+        search = self._search
+        splitting = self._splitting = self._split(
+            self._keeping_copies_together(cv) if cv else self.splitter
+        )
+        self.seed = self._draws.seed() if self.seed is None else self.seed
+        recipe = self.builder.recipe(train_scores=search.return_train_score)
+        if self.reporter and context:
+            recipe = self.reporter.searching(recipe, context, len(candidates), self.n_splits)
+        options: Params = self._options() | {"on_record": self._watcher()}
+        job = self.builder.job(recipe, splitting, self.seed, candidates, **options)
+        if search.verbose > 0:
+            print(
+                f"Fitting {self.n_splits} folds for each of {len(candidates)} candidates, "
+                f"totalling {len(candidates) * self.n_splits} fits"
+            )
+        for name, values in (more_results or {}).items():
+            self._more.setdefault(name, []).extend(values)
+        return self._score(job)
+
+    def _split(self, splitter: Splitter) -> Splitting:
+        classes, n_before = classes_to_watch(self._search.estimator, self._y), len(self._candidates)
+        with self._draws.of(f"splits after {n_before}" if n_before else "splits"):
+            splitting = split(splitter, self._X, self._y, self._split_params, classes)
+        if self.n_splits != len(splitting.splits):
+            raise ValueError(
+                "cv.split and cv.get_n_splits return inconsistent results. Expected "
+                f"{self.n_splits} splits, got {len(splitting.splits)}"
+            )
+        if self._search.race:
+            check_race(self.builder.splitter, splitting.scheme)
+        if self._nest is None:
+            return splitting
+        within = self._nest.fold.split
+        splits = {index: each._replace(within=within) for index, each in splitting.splits.items()}
+        return splitting._replace(splits=splits)
+
+    def _options(self) -> Params:
+        if (nest := self._nest) is None:
+            return {}
+        return {
+            "title": f"{title_of(self._search.estimator)}, inside fold {nest.fold.index}",
+            "role": "inner",
+            "raises": self._search.error_score == "raise" and nest.job.raises,
+            "costs_like": nest.job.cost_key,
+            "outer": nest.fold,
+            "share_work": nest.executor.share_work,
+        }
+
+    def _watcher(self) -> OnRecord:
+        announce = announcer(self._search.verbose, self.n_splits, self._search.return_train_score)
+
+        def watch(record: FoldRecord) -> None:
+            if isinstance(record.test, dict):  # a callable shows its metrics only now
+                self._check_refit(record.test)
+            if announce:
+                announce(record)
+
+        return watch
+
+    def _score(self, job: Job) -> Plan[Params]:
+        search, n_before = self._search, len(self._candidates)
+        named = search.refit if isinstance(search.refit, str) else None
+        metric = named if isinstance(self._scorer, dict) or callable(search.scoring) else None
+        submit = self._submitter_of(self.builder, job)
+        records = yield from score_candidates(
+            self._call, job, submit, is_race=search.race, metric=metric
+        )
+        failures = (each.failure for each in records.values() if each.failure)
+        if search.error_score == "raise" and (failure := next(failures, None)):
+            raise RuntimeError(failure.traceback or failure.message)  # fails an outer fold
+        report_failures(in_order(records), search.error_score)
+        self._candidates = [*self._candidates, *job.candidates]
+        for (candidate, index), record in records.items():
+            renumbered = replace(record, candidate=n_before + candidate) if n_before else record
+            self._records[n_before + candidate, index] = renumbered
+        self._table = SearchTable(
+            title_of(search),
+            self._candidates,
+            self._records,
+            self._splitting.scheme,
+            self._call.summary,
+            scales_of(self.builder.scoring, search.estimator),
+            train_scores=search.return_train_score,
+            is_race=search.race,
+            metric=metric or "",
+            is_adaptive=n_before > 0,
+        )
+        self._results = {k: np.asarray(v) for k, v in self._more.items()} | self._table.cv_results()
+        return self._results
+
+    def attributes(self) -> Params:
+        """What the fitted search has, but for its refitted model."""
+        if self._results is None:
+            raise ValueError("No fits were performed. Were there no candidates?")
+        refit, table, results = self._search.refit, self._table, self._results
+        table.require_a_score(results, [table.metric] if isinstance(refit, str) else table.metrics)
+        found = {"scorer_": self._scorer, "n_splits_": self.n_splits, "cv_results_": results}
+        found |= {"multimetric_": table.is_multimetric, "_table": table}
+        if refit or not table.is_multimetric:
+            best = table.best = best_index(self._search, table.metric, results)
+            found |= {"best_index_": best, "best_params_": self._candidates[best]}
+            if not callable(refit):
+                found["best_score_"] = results[f"mean_test_{table.metric}"][best]
+        return found
+
+    def refit(self, params: Params) -> Plan[Params]:
+        """On all rows. Returns what the search gains by it."""
+        assert self.seed is not None
+        recipe = replace(self.builder.recipe(keep_model=True), scoring=None)
+        recipe = self.reporter.refitting(recipe) if self.reporter else recipe
+        whole = self._splitting._replace(splits={REFIT_INDEX: Split.whole(self._call.data.n_rows)})
+        job = self.builder.job(recipe, whole, self.seed, [params], role="refit", raises=True)
+        (records,) = yield from results_of(
+            self._submitter_of(self.builder, job)([0], [REFIT_INDEX])
+        )
+        record = records[0, REFIT_INDEX]
+        return attributes_of_refit(record.extras["estimator"], record.fit_time)
+
+
+def _inside(context: contextlib.AbstractContextManager[None], plan: Plan[Result]) -> Plan[Result]:
+    with context:
+        return (yield from plan)
+
+
+def _take_weights(scorer: Scorer | dict[str, Scorer]) -> bool:
+    scorers = scorer if isinstance(scorer, dict) else {"": scorer}
+    unweighted = {name: each for name, each in scorers.items() if not accepts_weights(each)}
+    for name, each in unweighted.items():
+        warnings.warn(
+            f"The scoring {name}{'=' * bool(name)}{each} does not support sample_weight, so "
+            "the fits are weighted and these scores are not.",
+            stacklevel=5,
+        )
+    return len(unweighted) < len(scorers)

@@ -1,0 +1,1 @@
+"""What runs on a fold: an estimator's fit and scoring, or the user's function."""

@@ -1,0 +1,242 @@
+"""Fit and score scikit-learn estimators on a fold."""
+
+from __future__ import annotations
+
+import copy
+import math
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from sklearn.utils import get_tags
+
+from foldpar.randomness import seed_generators
+from foldpar.records import FIT_ERRORS, Failure, Scores, by_metric
+from foldpar.sharing import across_folds
+from foldpar.sharing.candidate import Candidate
+from foldpar.sharing.fitting import TreeFitter
+from foldpar.sharing.rule import Declined, Inputs
+from foldpar.sharing.tree import SharingTree
+from foldpar.splits import Split
+from foldpar.tasks.data import FoldData, Metadata, Table
+from foldpar.tasks.recipe import Bundle, Decline, Outcome, Recipe
+from foldpar.tasks.scoring import RESPONSES, Responses, Scoring
+from foldpar.tasks.seeding import Salts, seeded
+from foldpar.types import Estimator, Params
+
+REFIT_INDEX = -1  # the refit's place among a search's splits, which decides its seed
+
+
+@dataclass(frozen=True)
+class EstimatorRecipe(Recipe):
+    """Clone, fit, then score, predict or keep the model as asked."""
+
+    estimator: Estimator
+    fit_params: Metadata
+    scoring: Scoring | None = None
+    train_scores: bool = False
+    keep_model: bool = False
+    predict: str | None = None
+    tree: SharingTree | None = None  # None if nothing may be shared
+    salts: tuple[Salts, ...] = ()  # of each candidate's seeds
+
+    @property
+    def needs_only_responses(self) -> bool:
+        """Whether nothing will look at a model but through its predictions."""
+        if self.keep_model or self.predict not in (None, *RESPONSES):
+            return False
+        metrics = self.scoring.metrics.values() if self.scoring else ()
+        return all(metric.sees_only_responses for metric in metrics)
+
+    def run(self, fold: FoldData, candidates: dict[int, Params]) -> Iterator[Outcome | Decline]:
+        left = dict(candidates)
+        for each in self._run_shared(fold, candidates) if len(left) > 1 else ():
+            if isinstance(each, Outcome):
+                del left[each.candidate]
+            elif each.is_handed_back:
+                left = {key: value for key, value in left.items() if key not in each.candidates}
+            yield each
+        for candidate, params in left.items():
+            yield self._run_alone(fold, candidate, params)
+
+    def bundles(self, n_candidates: int) -> list[Bundle]:
+        return self.tree.bundles() if self.tree else super().bundles(n_candidates)
+
+    def spans_folds(self, candidates: Sequence[Params], split: Split) -> bool:
+        if not self.tree or self.train_scores or self.fit_params or not self.needs_only_responses:
+            return False
+        return across_folds.may_pay((Candidate(self.estimator, each) for each in candidates), split)
+
+    def run_across(
+        self, folds: Sequence[FoldData], candidates: dict[int, Params]
+    ) -> Iterator[Outcome | Decline]:
+        assert self.tree is not None
+        models = {each: Candidate(self.estimator, params) for each, params in candidates.items()}
+        found = across_folds.fit(models, folds, is_strict=self.tree.is_strict)
+        for position, each in enumerate(found):
+            if isinstance(each, Declined):
+                yield Decline((), f"no fit serves all folds: {each}")
+            else:
+                outcome = Outcome(each.candidate, each.fold.index, fit_time=each.seconds)
+                outcome = outcome._replace(fits_saved=bool(position))
+                yield self._examine(outcome, each.fold, {"test": each.responses})
+
+    def asks_for_gpu(self, candidates: Sequence[Params]) -> bool:
+        if "xgboost" not in sys.modules and "lightgbm" not in sys.modules:
+            return False
+        return any(
+            name.endswith(("device", "device_type")) and str(value).startswith(("cuda", "gpu"))
+            for params in (self.estimator.get_params(), *candidates)
+            for name, value in params.items()
+        )
+
+    def identity(self) -> object:
+        asked = self.train_scores, self.keep_model, self.predict
+        return "estimator", self.fit_params, self.scoring, asked
+
+    def candidate_identity(self, params: Params) -> object:
+        return Candidate(self.estimator, params).build()
+
+    def _parts(self) -> tuple[str, ...]:
+        if self.scoring is None and self.predict is None:
+            return ()
+        return ("test", "train") if self.train_scores else ("test",)
+
+    def _run_alone(self, fold: FoldData, candidate: int, params: Params) -> Outcome:
+        model = Candidate(self.estimator, params).build()
+        pairwise = get_tags(model).input_tags.pairwise
+        started = time.perf_counter()
+        X, y = fold.features("train", pairwise=pairwise), fold.targets("train")
+        fit_params = self.fit_params.take(fold.rows("train"))
+        try:
+            model = self._fit(model, candidate, fold, (X,) if y is None else (X, y), fit_params)
+        except FIT_ERRORS as error:
+            return _failed(candidate, fold, error, time.perf_counter() - started)
+        outcome = Outcome(candidate, fold.index, fit_time=time.perf_counter() - started)
+        # The very rows that it was fitted on, as in scikit-learn; else their memory is let go.
+        at_hand = {"train": X} if self.train_scores else {}
+        del X, y
+        return self._examine_model(outcome, fold, model, pairwise, at_hand)
+
+    def _fit(
+        self, model: Any, candidate: int, fold: FoldData, data: tuple[Any, ...], params: Params
+    ) -> Any:
+        with seeded(
+            model, fold.seed, fold.split.n_train, self.salts[candidate] if self.salts else {}
+        ):
+            model.fit(*data, **params)
+        return model
+
+    def _run_shared(self, fold: FoldData, chosen: dict[int, Params]) -> Iterator[Outcome | Decline]:
+        assert self.tree is not None
+        candidates = {each: Candidate(self.estimator, params) for each, params in chosen.items()}
+        pairwise = get_tags(next(iter(candidates.values())).build()).input_tags.pairwise
+        parts = self._parts() if self.needs_only_responses else ()
+        inputs = Inputs(
+            Table(fold.features("train", pairwise=pairwise)),
+            Table(fold.targets("train")),
+            self.fit_params.take(fold.rows("train")),
+            {part: Table(fold.features(part, pairwise=pairwise)) for part in parts},
+            fold.room.n_workers,
+        )
+        n_questions = len(self.scoring.metrics if self.scoring else ()) + bool(self.predict)
+        fitter = TreeFitter(
+            self.tree, fold, self.salts, self.train_scores, asked_repeatedly=n_questions > 1
+        )
+        for fit in fitter.fit(candidates, inputs):
+            if isinstance(fit, Decline):
+                yield fit
+            elif fit.error is not None:
+                yield _failed(fit.candidate, fold, fit.error, fit.seconds)
+            else:
+                saved = fitter.saved_by(fit)
+                outcome = Outcome(fit.candidate, fold.index, fit_time=fit.seconds, fits_saved=saved)
+                if self.needs_only_responses:
+                    seed_generators(fold.seed)
+                    yield self._examine(outcome, fold, fit.responses)
+                else:
+                    model = fit.assembled(candidates[fit.candidate])
+                    yield self._examine_model(outcome, fold, model, pairwise, {})
+
+    def _examine_model(
+        self, outcome: Outcome, fold: FoldData, model: Any, pairwise: bool, at_hand: Params
+    ) -> Outcome:
+        seed_generators(fold.seed)
+        lacking = (part for part in self._parts() if part not in at_hand)
+        features = at_hand | {part: fold.features(part, pairwise=pairwise) for part in lacking}
+        responses = {part: Responses(model, X) for part, X in features.items()}
+        return self._examine(
+            outcome, fold, responses, {"estimator": model} if self.keep_model else {}
+        )
+
+    def _examine(
+        self,
+        outcome: Outcome,
+        fold: FoldData,
+        responses: dict[str, Responses],
+        extras: Params | None = None,
+    ) -> Outcome:
+        """The outcome with its scores and predictions."""
+        test: Scores = math.nan
+        started, train, errors, spared = time.perf_counter(), None, list[BaseException](), None
+        if self.scoring:
+            test, raised = self.scoring(responses["test"], fold.targets("test"), fold.rows("test"))
+            errors += raised.values()
+            spared = (
+                tuple(name for name in by_metric(test) if name not in raised) if raised else None
+            )
+        score_time = time.perf_counter() - started if self.scoring else 0.0
+        if self.scoring and self.train_scores:
+            train, raised = self.scoring(
+                responses["train"], fold.targets("train"), fold.rows("train")
+            )
+            errors += raised.values()
+        if self.predict:
+            try:
+                values = responses["test"].to(self.predict)
+            except FIT_ERRORS as error:
+                errors.append(error)
+            else:
+                classes = getattr(responses["test"], "classes_", None)
+                extras = {"predictions": (values, classes), **(extras or {})}
+        failure = None
+        if errors:
+            failure = Failure.of(errors[0], fold.index, "score")
+            failure = replace(failure, spared=tuple(by_metric(test)) if spared is None else spared)
+        return outcome._replace(
+            test=test, train=train, score_time=score_time, failure=failure, extras=extras or None
+        )
+
+
+def _failed(candidate: int, fold: FoldData, error: BaseException, seconds: float) -> Outcome:
+    return Outcome(candidate, fold.index, fit_time=seconds, failure=Failure.of(error, fold.index))
+
+
+@dataclass(frozen=True)
+class OuterFoldRecipe(EstimatorRecipe):
+    """The last step of a nested search: refit its winner, then examine the search as a whole."""
+
+    search: Any = None  # its results are in; it lacks only the refitted model
+    search_seed: int = 0
+
+    def _fit(
+        self, model: Any, candidate: int, fold: FoldData, data: tuple[Any, ...], params: Params
+    ) -> Any:
+        as_refit = replace(fold, run_seed=self.search_seed, index=REFIT_INDEX)
+        started = time.perf_counter()
+        super()._fit(model, candidate, as_refit, data, params)
+        search = copy.copy(self.search)
+        vars(search).update(attributes_of_refit(model, time.perf_counter() - started))
+        return search
+
+    def identity(self) -> object:
+        return super().identity(), self.search.get_params(deep=False), self.search_seed
+
+
+def attributes_of_refit(model: Any, seconds: float) -> Params:
+    """What a search gains by it."""
+    has_names = hasattr(model, "feature_names_in_")
+    names = {"feature_names_in_": model.feature_names_in_} if has_names else {}
+    return {"best_estimator_": model, "refit_time_": seconds, **names}

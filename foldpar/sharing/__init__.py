@@ -1,0 +1,1 @@
+"""Work that candidates have in common, done once per fold."""
