@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import hashlib
 import json
 import random
@@ -21,6 +22,7 @@ from foldpar.internals.python import noting_entropy
 from foldpar.late_imports import is_loaded
 
 _FRAMEWORKS = ("torch", "keras", "tensorflow")
+_TWISTER_BYTES = 4 * (624 + 1)  # its words, and its position among them
 
 States = dict[str, Any]
 
@@ -82,14 +84,13 @@ def restore_generators(states: States) -> None:
 
 def generators_mark() -> Any:
     """Changes whenever something draws from a global generator."""
-    states = generator_states()
-    numpy_state = states["numpy"]["state"]
-    torch_state = zlib.crc32(states["torch"].numpy()) if "torch" in states else None
-    return (
-        states["python"],
-        [np.asarray(part).tobytes() for part in numpy_state.values()],
-        torch_state,
-    )
+    bits = mtrand.get_bit_generator()
+    if type(bits) is np.random.MT19937:  # asking for its state takes as long as a tiny fit
+        numpy_state: Any = ctypes.string_at(bits.ctypes.state_address, _TWISTER_BYTES)
+    else:
+        numpy_state = repr(bits.state)
+    torch_state = sys.modules["torch"].get_rng_state().numpy() if is_loaded("torch") else b""
+    return random.getstate(), numpy_state, zlib.crc32(torch_state)
 
 
 @contextlib.contextmanager

@@ -53,3 +53,4 @@ Score: TypeAlias = SupportsFloat
 ErrorScore: TypeAlias = float | Literal["raise"]
 RandomState: TypeAlias = "int | np.random.RandomState | None"
 BackendName: TypeAlias = str | DaskClient | DaskCluster
+ShareWork: TypeAlias = bool | Literal["equivalent"]

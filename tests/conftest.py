@@ -2,12 +2,13 @@ import logging
 import os
 
 import pytest
-from sklearn import datasets
 
 from support import scripts
 
 os.environ.setdefault("MPLBACKEND", "agg")
 os.environ["FOLDPAR_STRICT_SHARING"] = "1"
+# Set before the libraries load. Idle threads that spin would starve the tests that run alongside.
+os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_THREAD_TIMEOUT="4")
 
 
 def pytest_addoption(parser):
@@ -57,16 +58,22 @@ def workers(request):
     return request.getfixturevalue("client") if request.param == "dask" else request.param
 
 
+def _bundled(name):
+    from sklearn import datasets
+
+    return getattr(datasets, f"load_{name}")(return_X_y=True)
+
+
 @pytest.fixture(scope="session")
 def iris():
-    return datasets.load_iris(return_X_y=True)
+    return _bundled("iris")
 
 
 @pytest.fixture(scope="session")
 def cancer():
-    return datasets.load_breast_cancer(return_X_y=True)
+    return _bundled("breast_cancer")
 
 
 @pytest.fixture(scope="session")
 def diabetes():
-    return datasets.load_diabetes(return_X_y=True)
+    return _bundled("diabetes")

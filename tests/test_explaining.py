@@ -2,9 +2,7 @@
 
 import joblib
 import pytest
-from sklearn.ensemble import ExtraTreesRegressor
-from sklearn.linear_model import Ridge
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.linear_model import BayesianRidge, Ridge
 from typer.testing import CliRunner
 
 import foldpar
@@ -31,8 +29,8 @@ def test_the_log_has_where_it_ran_what_was_shared_and_what_was_not_reused(
 @pytest.mark.parametrize(
     ("model", "grid", "options", "reason"),
     [
-        (DecisionTreeRegressor(), {"max_depth": [1, 2]}, {}, "there is no rule for it"),
-        (ExtraTreesRegressor(2), {"max_depth": [1, 2]}, {}, "differ just in n_estimators"),
+        (BayesianRidge(), {"tol": [1, 2]}, {}, "there is no rule for it"),
+        (Ridge(), {"fit_intercept": [True, False]}, {}, "differ in fit_intercept"),
         (Ridge(), {"alpha": [1, 2]}, {"scoring": lambda *_: 1}, "needs each fitted model"),
         (
             Ridge(),

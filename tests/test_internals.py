@@ -17,12 +17,13 @@ from sklearn.svm import SVR
 
 from foldpar.internals import dask, lightgbm, pandas, python, sklearn
 from foldpar.internals.joblib import active_backend, loky_process
+from foldpar.internals.sklearn_trees import TreeBuilder
 from support import ROWS, TARGETS, needs_deep_learning, run_script
 
 
 def test_scikit_learns_scorers_and_checks():
     scorer = metrics.get_scorer("neg_log_loss")
-    assert sklearn.metric_of(scorer) == (metrics.log_loss, -1, {}, {"predict_proba"})
+    assert sklearn.metric_of(scorer) == (metrics.log_loss, -1, {}, ("predict_proba",))
     assert sklearn.calls_score_method(metrics.check_scoring(Ridge()))
     assert list(sklearn.named_scorers(metrics.check_scoring(Ridge(), ["r2"]))) == ["r2"]
     assert not sklearn.accepts_weights(metrics.get_scorer("neg_max_error"))
@@ -42,13 +43,22 @@ def test_scikit_learns_fitted_models():
     sklearn.drop_rounds_after(booster, 1)
     assert list(booster.predict(ROWS)) == list(first)
     assert sklearn.neighbour_index(KNeighborsRegressor().fit(ROWS, TARGETS))[0] == "kd_tree"
-    forest = ensemble.RandomForestRegressor(1).fit(ROWS, TARGETS)
-    assert sklearn.tree_input(forest, ROWS).dtype == np.float32
     precomputed = SVR(kernel="precomputed").fit(
         metrics.pairwise.rbf_kernel(ROWS, gamma=0.1), TARGETS
     )
     expected = SVR(gamma=0.1).fit(ROWS, TARGETS).predict(ROWS)
-    assert sklearn.with_rbf_kernel(precomputed, ROWS, 0.1).predict(ROWS) == pytest.approx(expected)
+    assert sklearn.with_own_kernel(precomputed, ROWS, "rbf", 0.1, 0, 0).predict(
+        ROWS
+    ) == pytest.approx(expected)
+
+
+def test_scikit_learns_tree_builder():
+    plain = ensemble.RandomForestRegressor(1, random_state=0).fit(ROWS, TARGETS)
+    builder, (member,) = TreeBuilder(plain, ROWS, TARGETS, None), plain.estimators_
+    growth = builder.growth(plain.get_params().get)
+    draw = builder.draw(np.random.RandomState(), member.random_state)
+    tree = builder.grow(growth, builder.limits(growth, None, 2), draw)
+    assert list(tree.threshold) == list(member.tree_.threshold)
 
 
 def test_dask(client):

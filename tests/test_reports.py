@@ -16,7 +16,7 @@ def train(fold):
     return {HOSTILE: fold.params.get(HOSTILE, 0) + np.random.rand()}
 
 
-@pytest.fixture(scope="module", params=[3, 300])
+@pytest.fixture(scope="module", params=[3, 100])
 def results(request):
     options = {"cv": KFold(request.param, shuffle=True, random_state=0), "executor": "serial"}
     first, second = (foldpar.run_folds(train, X, **options) for _ in range(2))

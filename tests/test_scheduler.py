@@ -137,3 +137,20 @@ def test_a_lost_node_uses_up_no_retry():
         (dispatch,) = scheduler.dispatch(Capacity(1), 0)
         verdicts.append(len(scheduler.end(Ended(dispatch.id, how))))
     assert verdicts == [0, 0, 0, 0, 1]
+
+
+def test_a_last_task_that_can_use_threads_gets_them_and_stays_whole():
+    scheduler = Scheduler(0)
+    scheduler.add("job", "job", [[0], [1], [2], [3]], range(5), most_threads=4)
+    batches = scheduler.dispatch(Capacity(16, cores=16), 0)
+    assert [(len(each.tasks[0][0]), each.threads) for each in batches] == [(4, 3)] * 5
+
+
+def test_a_bundle_is_cut_by_what_its_candidates_cost_alone():
+    scheduler, capacity, alone = Scheduler(0), Capacity(2), [1, 1, 1, 3]
+    scheduler.add("job", "job", [[0], [1], [2], [3]], range(3))
+    for batch in scheduler.dispatch(capacity, 0):
+        for candidate, split in units_of(batch):  # the first is charged with the shared work
+            scheduler.finish(batch.id, candidate, split, 3 * (candidate == 0), alone[candidate])
+        scheduler.end(Ended(batch.id, "done"))
+    assert sorted(each.tasks[0][0] for each in scheduler.dispatch(capacity, 3)) == [(0, 1, 2), (3,)]

@@ -1,5 +1,6 @@
 """The user's own candidates have seeds of their own; libraries' keep the split's."""
 
+import itertools
 import random
 
 import numpy as np
@@ -12,6 +13,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.random_projection import GaussianRandomProjection
 
 import foldpar
+from foldpar.randomness import generators_kept, generators_mark
 from support import ROWS, TARGETS
 
 pytestmark = pytest.mark.filterwarnings("ignore:The number of components")
@@ -118,3 +120,12 @@ def test_inner_searches_with_one_seed_draw_apart_whether_flattened_or_not():
 
     assert inner_scores(foldpar.GridSearchCV) == inner_scores(Whole)
     assert len(set(inner_scores(Whole))) == 4
+
+
+@pytest.mark.parametrize("kind", [np.random.MT19937, np.random.PCG64])
+def test_every_draw_changes_the_mark_of_the_generators(kind):
+    with generators_kept():
+        np.random.set_bit_generator(kind(0))
+        marks = [(generators_mark(), np.random.randint(9))[0] for _ in range(700)]
+        assert generators_mark() == generators_mark()
+    assert all(first != second for first, second in itertools.pairwise(marks))

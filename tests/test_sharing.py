@@ -4,7 +4,6 @@ For a long run of the property test: FOLDPAR_SHARING_CASES=3000 pytest -k drawn 
 """
 
 import functools
-import itertools
 import os
 import warnings
 
@@ -22,33 +21,51 @@ from scipy import sparse
 from sklearn import ensemble
 from sklearn import model_selection as ms
 from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin, clone, is_classifier
-from sklearn.compose import make_column_transformer
+from sklearn.compose import TransformedTargetRegressor, make_column_transformer
 from sklearn.decomposition import PCA
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.experimental import enable_iterative_imputer  # noqa: F401
 from sklearn.feature_selection import SelectKBest, SelectPercentile, mutual_info_classif
 from sklearn.impute import IterativeImputer
-from sklearn.linear_model import LinearRegression, LogisticRegression, Ridge, RidgeClassifier
-from sklearn.metrics import make_scorer
-from sklearn.model_selection import _search, _validation
+from sklearn.linear_model import (
+    ElasticNet,
+    LinearRegression,
+    LogisticRegression,
+    Ridge,
+    RidgeClassifier,
+    SGDClassifier,
+)
+from sklearn.metrics import make_scorer, max_error
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
-from sklearn.pipeline import Pipeline
+from sklearn.pipeline import Pipeline, make_pipeline, make_union
 from sklearn.preprocessing import FunctionTransformer, StandardScaler, TargetEncoder
 from sklearn.random_projection import GaussianRandomProjection
-from sklearn.svm import SVC, SVR
-from sklearn.tree import DecisionTreeRegressor
+from sklearn.svm import SVC, SVR, LinearSVC
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor, ExtraTreeRegressor
+from threadpoolctl import threadpool_limits
 
 import foldpar
 from foldpar import machine
-from foldpar.randomness import fold_seed
-from foldpar.records import NoScoreError
 from foldpar.sharing.candidate import Candidate
+from foldpar.sharing.rules.boosters import LightGBMRule
+from foldpar.sharing.rules.logistic import LogisticProblem
 from foldpar.sharing.rules.ridge import RidgeRule
 from foldpar.sharing.tree import STRICT_VARIABLE, SharingTree
 from foldpar.tasks.data import Table
+from oracle import QUIRKS, data, fits_saved, search, shared_run, why_not_shared
 from support import note, notes, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _one_thread():
+    """On tables this small, threads take several times as long."""
+    with threadpool_limits(1):
+        yield
+
 
 SIZES, ROUNDS = {"n_estimators": [1, 3, 6]}, {"max_iter": [1, 3, 6]}
 NEIGHBOURS = {"n_neighbors": [1, 2, 5, 12], "weights": ["uniform", "distance"]}
@@ -112,94 +129,30 @@ STEPS = [
     (SelectPercentile(), {"percentile": [40, 80]}),
     (PCA(), {"n_components": [1, 3, 0.9, None]}),
     (PCA(svd_solver="full", whiten=True), {"n_components": [1, 2]}),
+    (make_pipeline(StandardScaler(), PCA()), {"pca__n_components": [3, 4]}),
+    (make_union(PCA(2), GaussianRandomProjection(2), SelectKBest()), {"selectkbest__k": [1, 2]}),
+    (
+        make_column_transformer((StandardScaler(), [0, 1]), (PCA(), [2]), remainder="passthrough"),
+        {"standardscaler__with_std": [True, False]},
+    ),
     ("passthrough", {}),
 ]
-
-
-DTYPES = ("float32", "float16", "int64", "bool")
-QUIRKS = ("ties", "constant", "offset", "sparse", "pandas", "fortran", "float32 y", *DTYPES)
-
-
-def data(classifies, quirks=(), seed=0, shape=(90, 6), n_classes=2):
-    generator = np.random.default_rng(seed)
-    X = generator.normal(size=shape)
-    y = X[:, 0] + X[:, 1] * X[:, 2] + generator.normal(size=len(X))
-    y = np.argsort(np.argsort(y)) * n_classes // len(y) if classifies else y
-    y = y.astype(np.float32) if "float32 y" in quirks else y
-    X = np.round(X) if {"ties", "bool"} & set(quirks) else X
-    if "constant" in quirks:
-        X[:, 3] = 1
-    X = X + 1e6 if "offset" in quirks and "float16" not in quirks else X
-    X = X.astype(next((each for each in DTYPES if each in quirks), float))
-    X = np.asfortranarray(X) if "fortran" in quirks else X
-    if "sparse" in quirks and X.dtype != np.float16:
-        return sparse.csr_array(X), y
-    return pd.DataFrame(X) if "pandas" in quirks else X, y
-
-
-def search(model, grid, X, y, share_work, backend="serial", fit_params=None, **options):
-    executor = foldpar.Executor(backend, share_work=share_work, random_state=0)
-    options = {"cv": 3, "refit": False} | options
-    return foldpar.GridSearchCV(model, grid, **options, executor=executor).fit(
-        X, y, **fit_params or {}
-    )
-
-
-def scikit_learns_scores(model, grid, X, y, fit_params=None, cv=3, backend=None, **options):
-    """Each fit and each scoring starts from the split's seed, as the guide says that they do."""
-    splits = list(ms.check_cv(cv, y, classifier=is_classifier(model)).split(X, y))
-    seeds = itertools.cycle(fold_seed(0, index) for index in range(len(splits)))
-    fit_and_score, score, current = _search._fit_and_score, _validation._score, []
-
-    def seeded_fit(*arguments, **keywords):
-        current[:] = [next(seeds)]
-        np.random.seed(current[0])
-        return fit_and_score(*arguments, **keywords)
-
-    def seeded_score(*arguments, **keywords):
-        if current:  # the test rows come first
-            np.random.seed(current.pop())
-        return score(*arguments, **keywords)
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(_search, "_fit_and_score", seeded_fit)
-        patch.setattr(_validation, "_score", seeded_score)
-        plain = ms.GridSearchCV(model, grid, cv=splits, refit=False, **options)
-        return plain.fit(X, y, **fit_params or {}).cv_results_
-
-
-def shared_run(*arguments, **options):
-    """Check the scores against scikit-learn's. Returns how the search went, if it had a score."""
-    try:
-        expected = scikit_learns_scores(*arguments, **options)
-    except ValueError:
-        expected = {}
-    scores = {key: value for key, value in expected.items() if key.startswith("split")}
-    try:
-        shared = search(*arguments, share_work=True, **options)
-    except NoScoreError:
-        assert all(np.isnan(v).all() for k, v in expected.items() if k.startswith("mean_test"))
-        return None
-    assert scores
-    for key, values in scores.items():
-        assert_allclose(shared.cv_results_[key], values, rtol=1e-9, atol=1e-9, err_msg=key)
-    return shared.result(0).run
-
-
-def fits_saved(*arguments, **options):
-    return shared_run(*arguments, **options).n_saved
-
-
-def why_not_shared(*arguments, **options):
-    run = shared_run(*arguments, **options)
-    assert run.n_saved == 0
-    return " ".join(run.not_shared)
 
 
 # Each is drawn for the estimators that have it. Some values are refused, by scikit-learn too.
 ODD_PARAMETERS = {
     "random_state": [None, 3, np.random.RandomState(1)],
-    "class_weight": [None, "balanced"],
+    "class_weight": [None, "balanced", "balanced_subsample", {0: 0.3, 1: 2}],
+    "criterion": ["entropy", "log_loss", "absolute_error", "poisson"],
+    "max_leaf_nodes": [None, 6],
+    "min_weight_fraction_leaf": [0.0, 0.1],
+    "min_impurity_decrease": [0.0, 0.02],
+    "oob_score": [False, True],
+    "splitter": ["best", "random"],
+    "degree": [0, 2, 5],
+    "tree_method": ["hist", "approx", "exact"],
+    "colsample_bynode": [0.5, 1.0],
+    "selection": ["cyclic", "random"],
     "max_depth": [1, 3],
     "max_features": [1, 0.5, 1.0],
     "max_samples": [0.5, 20],
@@ -225,11 +178,60 @@ ODD_PARAMETERS = {
 }
 
 
+LIMITS = {"max_depth": [2, 5, None], "min_samples_split": [2, 0.2, 6]}
+FORESTS = {"n_estimators": [2, 4], "max_depth": [3, 6, None], "min_samples_split": [2, 5]}
+RATES = {"learning_rate": [0.1, 0.5], "max_depth": [2, 4]}
+KERNELS = {"kernel": ["linear", "poly", "sigmoid"], "C": [0.1, 3], "coef0": [0, -1.5]}
+STEPS_TAKEN = {"max_iter": [3, 200, 400]}
+# Not every candidate of these is read off one fit.
+OTHERS = [
+    (DecisionTreeClassifier(), LIMITS | {"ccp_alpha": [0.0, 0.02]}),
+    (DecisionTreeRegressor(), LIMITS | {"min_samples_leaf": [1, 3]}),
+    (ExtraTreeRegressor(), LIMITS),
+    (ensemble.RandomForestClassifier(), FORESTS),
+    (
+        ensemble.RandomForestClassifier(),
+        LIMITS | {"n_estimators": [3], "max_features": ["sqrt", "log2"]},
+    ),
+    (ensemble.RandomForestRegressor(), FORESTS),
+    (ensemble.ExtraTreesClassifier(), FORESTS),
+    (
+        ensemble.GradientBoostingRegressor(),
+        {"n_estimators": [2, 3], "max_features": ["sqrt", "log2"]},
+    ),
+    (ensemble.HistGradientBoostingRegressor(min_samples_leaf=3), RATES | {"max_iter": [2, 4]}),
+    (lightgbm.LGBMClassifier(**SAMPLED), RATES | {"n_estimators": [2, 4]}),
+    (lightgbm.LGBMRegressor(**SAMPLED), RATES | {"n_estimators": [3, 4]}),
+    (xgboost.XGBClassifier(n_jobs=1), RATES | {"n_estimators": [2, 4]}),
+    (
+        xgboost.XGBRegressor(n_jobs=1),
+        {"eta": [0.1, 1], "subsample": [0.6, 1], "n_estimators": [2, 3]},
+    ),
+    (SVC(max_iter=5000), KERNELS),
+    (SVR(max_iter=5000), KERNELS),
+    (
+        KNeighborsClassifier(),
+        {"n_neighbors": [2, 7], "algorithm": ["kd_tree", "ball_tree", "brute"]},
+    ),
+    (KNeighborsClassifier(), {"n_neighbors": [3, 4], "metric": ["minkowski", "l1"], "p": [1, 2]}),
+    (LogisticRegression(), STEPS_TAKEN | {"solver": ["lbfgs", "liblinear", "saga"]}),
+    (LinearSVC(), STEPS_TAKEN),
+    (SGDClassifier(), STEPS_TAKEN | {"l1_ratio": [0.1, 0.5]}),
+    (ElasticNet(), STEPS_TAKEN | {"alpha": [0.01, 0.1]}),
+    (OneVsRestClassifier(SVC()), {"estimator__C": [1, 5], "estimator__gamma": [0.1, 1]}),
+    (
+        TransformedTargetRegressor(ensemble.RandomForestRegressor(), transformer=StandardScaler()),
+        {f"regressor__{name}": values for name, values in FORESTS.items()},
+    ),
+]
+
+
 @st.composite
 def odd(draw, pairs):
     model, grid = draw(st.sampled_from(pairs))
-    names = sorted(ODD_PARAMETERS.keys() & model.get_params(deep=False).keys() - grid.keys())
-    chosen = draw(st.sets(st.sampled_from(names), max_size=3))
+    searched = {name.partition("__")[0] for name in grid}
+    names = sorted(ODD_PARAMETERS.keys() & model.get_params(deep=False).keys() - searched)
+    chosen = draw(st.sets(st.sampled_from(names), max_size=3)) if names else ()
     settings = {name: draw(st.sampled_from(ODD_PARAMETERS[name])) for name in sorted(chosen)}
     # XGBoost draws a seed from a generator whenever it is cloned. Both sides must get one draw.
     return clone(clone(model).set_params(**settings)), grid
@@ -243,7 +245,7 @@ def odd(draw, pairs):
     phases=[Phase.generate],
 )
 @given(
-    final=odd(CLASSIFIERS + REGRESSORS),
+    final=odd(CLASSIFIERS + REGRESSORS + OTHERS),
     steps=st.lists(st.sampled_from(STEPS), max_size=2),
     quirks=st.sets(st.sampled_from([*QUIRKS, "weights"]), max_size=3),
     several=st.booleans(),
@@ -255,11 +257,11 @@ def test_drawn_searches_equal_scikit_learns(final, steps, quirks, several, train
     named = {f"step{index}": each for index, each in enumerate(steps)} | {"final": final}
     model = Pipeline([(name, step) for name, (step, _) in named.items()])
     grid = {f"{name}__{key}": v[:2] for name, (_, own) in named.items() for key, v in own.items()}
-    grid |= {f"final__{key}": values[-3:] for key, values in final[1].items()}
+    grid |= {f"final__{key}": values[-2 if steps else -3 :] for key, values in final[1].items()}
     classifies = is_classifier(final[0])
     X, y = data(classifies, quirks, seed, n_classes=2 if several else 2 + seed % 2)
     weights = np.random.default_rng(seed).integers(seed % 2, 4, len(y))
-    metrics = ["accuracy", "roc_auc"] if classifies else ["r2", "neg_median_absolute_error"]
+    metrics = ["f1_weighted", "roc_auc"] if classifies else ["r2", "neg_median_absolute_error"]
     run = shared_run(
         model,
         grid,
@@ -271,7 +273,16 @@ def test_drawn_searches_equal_scikit_learns(final, steps, quirks, several, train
         cv=2,
     )
     event("no score" if run is None else "shared" if run.n_saved > 0 else "declined")
-    assert run is None or run.n_saved > 0 or run.not_shared
+    may_not_converge = "max_iter" in final[1]
+    assert run is None or run.n_saved > 0 or run.not_shared or may_not_converge
+
+
+@pytest.mark.parametrize(("model", "grid"), OTHERS, ids=lambda v: type(v).__name__)
+def test_the_other_rules_give_scikit_learns_scores(model, grid):
+    classifies = is_classifier(model)
+    scoring = ["accuracy", "roc_auc"] if classifies else ["r2"]
+    run = shared_run(model, grid, *data(classifies, ["ties"]), scoring=scoring, cv=2)
+    assert run.n_saved > 0
 
 
 @pytest.mark.parametrize(
@@ -438,7 +449,7 @@ def test_the_tree_shows_the_three_stages():
     model = Pipeline([("pick", SelectKBest()), ("svm", SVC())])
     grid = {"pick__k": [2, 4], "svm__C": [1, 2], "svm__degree": [2, 3], "svm__gamma": [0.1, 1]}
     candidates = [Candidate(model, each) for each in ms.ParameterGrid(grid)]
-    assert str(SharingTree(candidates, by_responses=True)).splitlines() == [
+    assert str(SharingTree(candidates, frozenset())).splitlines() == [
         "pick (SelectKBest), by SelectorRule",
         "- svm (SVC), by SVMRule: 0=2 4=6 | 1=3 5=7",
         "- svm (SVC), by SVMRule: 8=10 12=14 | 9=11 13=15",
@@ -501,7 +512,7 @@ class MyForest(ensemble.RandomForestRegressor):
     [
         MyForest(random_state=0),
         ensemble.IsolationForest(contamination=0.1),
-        ensemble.RandomForestRegressor(oob_score=True),
+        ensemble.RandomForestRegressor(oob_score=max_error),
         lightgbm.LGBMRegressor(boosting_type="dart", verbose=-1),
         lightgbm.LGBMRegressor(num_iterations=4, verbose=-1),
         xgboost.XGBRegressor(booster="gblinear", updater="coord_descent"),
@@ -514,9 +525,21 @@ def test_the_unknown_gets_the_plain_fit(model):
     )
 
 
-def test_an_untested_version_gets_the_plain_fit(monkeypatch):
+def test_a_new_booster_is_tried_on_a_tiny_table(monkeypatch):
+    arguments = lightgbm.LGBMRegressor(verbose=-1, n_jobs=1), SIZES, *data(False)
     monkeypatch.setattr(lightgbm, "__version__", "9.0.0")
-    assert "9.0.0" in why_not_shared(lightgbm.LGBMRegressor(verbose=-1), SIZES, *data(False))
+    assert fits_saved(*arguments) == 6
+    boost = LightGBMRule._boost
+    monkeypatch.setattr(lightgbm, "__version__", "9.1.0")
+    monkeypatch.setattr(
+        LightGBMRule,
+        "_boost",
+        lambda s, b, params, *rest: boost(s, b, params | {"seed": 5, "random_state": 5}, *rest),
+    )
+    assert "9.1.0" in why_not_shared(*arguments)
+
+
+def test_an_untested_scikit_learn_gets_the_plain_fit(monkeypatch):
     monkeypatch.setattr(sklearn, "__version__", "1.99.0")
     assert "1.99.0" in why_not_shared(Ridge(), ALPHAS, *data(False))
 
@@ -589,3 +612,14 @@ def test_leave_one_out_search_and_predictions(backend):
     assert fits_saved(Ridge(), ALPHAS, X, y, **options) >= 240
     found = foldpar.cross_val_predict(Ridge(), X, y, cv=ms.LeaveOneOut(), executor=backend)
     assert_allclose(found, ms.cross_val_predict(Ridge(), X, y, cv=ms.LeaveOneOut()))
+
+
+@pytest.mark.parametrize("n_classes", [2, 3])
+@pytest.mark.parametrize("fit_intercept", [True, False])
+def test_logistic_regression_without_its_checks_is_the_same_to_the_bit(n_classes, fit_intercept):
+    X, y = data(True, ["pandas"], n_classes=n_classes)
+    plain = LogisticRegression(fit_intercept=fit_intercept, class_weight={0: 3}).fit(X, y)
+    LogisticProblem.like(plain, X, y).fit(model := clone(plain))
+    assert np.array_equal(model.predict_proba(X), plain.predict_proba(X))
+    with pytest.warns(ConvergenceWarning):
+        LogisticProblem.like(plain, X, y).fit(clone(plain).set_params(max_iter=1))

@@ -29,8 +29,8 @@ def keys_of(job: Job, maker: KeyMaker, runs: list[StoredRun]) -> tuple[bytes, li
     searches = (run for run in runs if run.context == old and len(run.candidates) > 1)
     shared = {key for run in searches for key, _ in run.candidates}
     keys: list[bytes | None] = []
-    for params in job.candidates:
-        key = digest(model := job.recipe.candidate_identity(params))
+    for each in enumerate(job.candidates):
+        key = digest(model := job.recipe.candidate_identity(*each))
         is_shared = key in shared or job.spans_folds
         keys.append(None if _has_changed(model, job, is_shared) else key)
     return old, keys

@@ -83,7 +83,7 @@ class KeyMaker:
 
     def of_job(self, job: Job) -> Keys:
         data, recipe = self.of_data(job.data), self.fingerprint(job.recipe.identity())
-        identities = list(map(job.recipe.candidate_identity, job.candidates))
+        identities = [job.recipe.candidate_identity(*each) for each in enumerate(job.candidates)]
         candidates = list(map(self.fingerprint, identities))
         if len({each.digest for each in candidates}) < len(candidates):  # n_jobs is searched
             candidates = [self.fingerprint(each, "exact") for each in identities]

@@ -132,6 +132,9 @@ def run(
     devices: Annotated[list[int] | None, Option("--device", help="A GPU to use.")] = None,
     fresh_workers: Annotated[bool, Option("--fresh-workers", help="A process a fold.")] = False,
     share_work: Annotated[bool, Option(help="Do common work once.")] = True,
+    equivalent: Annotated[
+        bool, Option("--equivalent", help="Also share what is as good as another seed.")
+    ] = False,
     progress: Annotated[bool | None, Option(help="Default: in a terminal.")] = None,
     as_json: Annotated[bool, Option("--json", help="Print JSON, and nothing else.")] = False,
     predictions: Annotated[Path | None, Option(help="Save out-of-fold predictions.")] = None,

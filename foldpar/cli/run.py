@@ -57,10 +57,13 @@ def run_command(options: Any) -> bool:
 def _executor(options: Any) -> foldpar.Executor:
     if options.scheduler and options.backend not in ("auto", "dask"):
         raise ValueError(f"--scheduler contradicts --backend {options.backend}.")
-    names = ("fold_timeout", "retries", "checkpoint", "random_state", "share_work", "fresh_workers")
+    if options.equivalent and not options.share_work:
+        raise ValueError("--equivalent contradicts --no-share-work.")
+    names = ("fold_timeout", "retries", "checkpoint", "random_state", "fresh_workers")
     return foldpar.Executor(
         address_of(options.scheduler) or options.backend,
         n_jobs=options.jobs,
+        share_work="equivalent" if options.equivalent else options.share_work,
         devices=options.devices or None,
         progress="auto" if options.progress is None else options.progress,
         **{name: getattr(options, name) for name in names},

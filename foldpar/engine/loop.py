@@ -113,7 +113,7 @@ class Engine:
                 missing.setdefault(tuple(filter(None, chunks)), []).extend(some)
             for kept, its_splits in missing.items():
                 if kept:
-                    self._scheduler.add(job, job.cost_key, kept, its_splits)
+                    self._scheduler.add(job, job.cost_key, kept, its_splits, job.most_threads(kept))
 
     def _store_what_is_finished(self) -> None:
         self._is_broken_off = True
@@ -180,7 +180,7 @@ class Engine:
             job.seed,
             job.chronology,
             self._config,
-            Room(batch.n_on_its_node, batch.may_hand_back),
+            Room(batch.n_on_its_node, batch.may_hand_back, batch.threads),
             timed=bool(limit),
             spans_folds=job.spans_folds and not limit,
             patience=capacity.patience,
@@ -211,9 +211,10 @@ class Engine:
         for position, received in enumerate(step.outcomes):
             outcome = unpickled(received, self._code.originals)
             failure, seconds = outcome.failure, step.seconds / len(step.outcomes)
+            alone = outcome.fit_time + outcome.score_time
             if failure and failure.stage == "setup" and isinstance(failure.exception, CannotTravel):
                 self._make_way(sent, exception_of(failure))  # type: ignore[arg-type]
-            elif self._scheduler.finish(batch, outcome.candidate, outcome.split, seconds):
+            elif self._scheduler.finish(batch, outcome.candidate, outcome.split, seconds, alone):
                 self._conclude(sent.job, outcome, step, position, worker)
 
     def _end(self, event: Ended) -> None:

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import bisect
 import heapq
 import itertools
 import math
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 from foldpar.backends.protocol import Capacity, Ended
@@ -15,6 +16,7 @@ from foldpar.engine.costs import Costs
 from foldpar.tasks.recipe import Chunks
 
 _MOST_ON_TRUST = 5  # tasks in a batch whose cost is not known yet
+_TOLERATED_EXCESS = 0.2  # of a slot's fair share, before a task gets another slot
 _MOST_LOSSES = 5  # then a fit is taken for the reason that its nodes keep vanishing
 
 
@@ -27,6 +29,7 @@ class _Backlog:
     chunks: Chunks
     splits: deque[int]
     position: int
+    most_threads: int  # that a task can use in place of being divided
     has_started: bool = False
 
     def __post_init__(self) -> None:
@@ -87,6 +90,7 @@ class Scheduler:
         self._ids = itertools.count()
         self._mishaps: Counter[Hashable] = Counter()
         self._apart: set[tuple[Any, int]] = set()  # by job
+        self._bundle_of: dict[tuple[Any, int], int] = {}  # of those that share, by job
         self._n_tasks = self._n_chunks = 0  # waiting
 
     @property
@@ -94,10 +98,18 @@ class Scheduler:
         return not self._heap and not self._running
 
     def add(
-        self, job: Any, cost_key: Hashable, chunks: Iterable[Sequence[int]], splits: Sequence[int]
+        self,
+        job: Any,
+        cost_key: Hashable,
+        chunks: Iterable[Sequence[int]],
+        splits: Sequence[int],
+        most_threads: int = 1,
     ) -> None:
         """Queue a bundle of candidates. It may be divided between its chunks, and nowhere else."""
-        backlog = _Backlog(job, cost_key, tuple(map(tuple, chunks)), deque(splits), next(self._ids))
+        listed = tuple(map(tuple, chunks))
+        backlog = _Backlog(job, cost_key, listed, deque(splits), next(self._ids), most_threads)
+        if len(backlog.candidates) > 1:
+            self._bundle_of |= {(job, each): backlog.position for each in backlog.candidates}
         self._count(backlog, len(splits))
         self._push(backlog, (0, backlog.position))
 
@@ -115,13 +127,18 @@ class Scheduler:
             running.begun_at = now if running.begun_at is None else running.begun_at
             running.heard_at = now
 
-    def finish(self, batch: int, candidate: int, split: int, seconds: float) -> bool:
-        """Note an outcome. False if it is a repeat, or came too late."""
+    def finish(
+        self, batch: int, candidate: int, split: int, seconds: float, alone: float = 0
+    ) -> bool:
+        """Note an outcome, with its time had it shared nothing. False if a repeat, or too late."""
         running = self._running.get(batch)
         if running is None or (candidate, split) not in running.pending:
             return False
         running.pending.remove((candidate, split))
-        self.costs.learn(running.taken[0][0].cost_key, candidate, seconds)
+        backlog = running.taken[0][0]
+        self.costs.learn(backlog.cost_key, candidate, seconds)
+        if alone and (bundle := self._bundle_of.get((running.job, candidate))) is not None:
+            self.costs.spread(backlog.cost_key, candidate, bundle, seconds, alone)
         return True
 
     def withdraw(self, job: Any, keys: set[tuple[int, int]]) -> list[int]:
@@ -219,7 +236,7 @@ class Scheduler:
         return []
 
     def _requeue(self, origin: _Backlog, chunks: Chunks, splits: list[int]) -> None:
-        backlog = _Backlog(origin.job, origin.cost_key, chunks, deque(splits), origin.position)
+        backlog = replace(origin, chunks=chunks, splits=deque(splits), has_started=False)
         self._count(backlog, len(splits))
         self._push(backlog, (0, backlog.position, splits[0]))
 
@@ -257,6 +274,8 @@ class Scheduler:
         if self._n_tasks + len(self._running) > capacity.slots + capacity.overflow:
             return False
         backlog = self._peek(capacity)
+        if len(backlog.chunks) > 1 or min(backlog.most_threads, capacity.cores) > 1:
+            return False  # it will be divided, or given threads
         if (
             self.costs.measured(backlog.cost_key, backlog.candidates) or math.inf
         ) < capacity.long_seconds:
@@ -276,8 +295,11 @@ class Scheduler:
         at_once = min(self._n_chunks + len(self._running), max(capacity.slots, 1))
         free = capacity.cores * capacity.nodes - self._threads_in_use()
         on_a_node = math.ceil(at_once / capacity.nodes)
-        threads = max(1, min(capacity.cores // on_a_node, free))
         first = self._peek(capacity)
+        threads = max(1, min(capacity.cores // on_a_node, free))
+        if (most := min(first.most_threads, capacity.cores)) > threads:
+            n_due = math.ceil(self._slots_due(first, capacity, now) - _TOLERATED_EXCESS)
+            threads = max(threads, min(most, n_due))
         each = self.costs.estimated(first.cost_key, first.candidates)
         seconds_left = each and each * self._n_chunks / len(first.chunks)
         has_idle_slots = self._n_tasks + len(self._running) < capacity.slots
@@ -294,12 +316,13 @@ class Scheduler:
     def _take_tasks(self, first: _Backlog, capacity: Capacity) -> list[tuple[_Backlog, list[int]]]:
         """One task, or several short ones; but an even share, unless that is next to nothing."""
         is_unknown = self.costs.estimated(first.cost_key, first.candidates) is None
-        if is_unknown and len(self._heap) == 1 and capacity.batch_seconds:
+        is_divisible = len(first.chunks) > 1  # then the tasks that are left over will be divided
+        if is_unknown and len(self._heap) == 1 and capacity.batch_seconds and not is_divisible:
             # Folds of one candidate cost alike. If they prove long, the surplus comes back.
             share = math.ceil(self._n_tasks / max(capacity.slots - len(self._running), 1))
             return [(first, self._take_splits(first, min(share, _MOST_ON_TRUST), capacity))]
         tasks: list[tuple[_Backlog, list[int]]] = []
-        share = math.ceil(self._n_tasks / max(capacity.slots, 1))
+        share = (math.floor if is_divisible else math.ceil)(self._n_tasks / max(capacity.slots, 1))
         spent = 0.0
         while self._heap and (backlog := self._peek(capacity)).job is first.job:
             seconds = self.costs.estimated(backlog.cost_key, backlog.candidates) or math.inf
@@ -327,19 +350,35 @@ class Scheduler:
 
     def _divide(self, backlog: _Backlog, capacity: Capacity, now: float) -> bool:
         """Cut the next task into pieces if, left whole, it would keep other slots idle."""
-        is_plenty = self._n_chunks >= 2 * capacity.slots * len(backlog.chunks)
-        if len(backlog.chunks) == 1 or capacity.slots == 1 or is_plenty:
+        if (n_chunks := len(backlog.chunks)) == 1:
             return False
-        seconds = self._seconds(backlog, backlog.candidates)
-        fair_share = self._seconds_outstanding(now) / capacity.slots
-        n_pieces = min(len(backlog.chunks), math.ceil(seconds / fair_share - 0.2))
-        if n_pieces < 2 or seconds < capacity.batch_seconds / 5:
+        n_due = self._slots_due(backlog, capacity, now)
+        if backlog.most_threads == 1 and self._is_cheap_to_divide(backlog, capacity):
+            n_due *= 2  # small pieces make up for costs that vary by split
+        n_pieces = math.ceil(n_due - _TOLERATED_EXCESS)
+        if n_pieces <= min(backlog.most_threads, capacity.cores):
             return False
+        if n_pieces > 2 and self.costs.measured(backlog.cost_key, backlog.candidates) is None:
+            # Pieces of unknown cost are uneven. Those left for a second round even out the first.
+            n_pieces = round(1.5 * n_due) if 3 * n_due <= n_chunks else n_chunks
         splits = self._take_splits(backlog, 1, capacity)
-        cuts = [len(backlog.chunks) * piece // n_pieces for piece in range(n_pieces + 1)]
+        weights = [self._seconds(backlog, each) for each in backlog.chunks]
+        cuts = _even_cuts(weights, min(n_pieces, n_chunks))
         for start, stop in itertools.pairwise(cuts):
             self._requeue(backlog, backlog.chunks[start:stop], splits)
         return True
+
+    def _is_cheap_to_divide(self, backlog: _Backlog, capacity: Capacity) -> bool:
+        is_long = self._seconds(backlog, backlog.candidates) > capacity.batch_seconds
+        return is_long and self.costs.share_saved(backlog.cost_key, backlog.candidates[0]) < 0.2
+
+    def _slots_due(self, backlog: _Backlog, capacity: Capacity, now: float) -> float:
+        """How many its next task would need, to end with the rest of the work."""
+        is_plenty = self._n_chunks >= 2 * capacity.slots * len(backlog.chunks)
+        seconds = self._seconds(backlog, backlog.candidates)
+        if capacity.slots == 1 or is_plenty or seconds < capacity.batch_seconds / 20:
+            return 0
+        return seconds * capacity.slots / self._seconds_outstanding(now)
 
     def _seconds(self, backlog: _Backlog, candidates: Sequence[int]) -> float:
         return self.costs.estimated(backlog.cost_key, candidates) or len(candidates)
@@ -348,7 +387,20 @@ class Scheduler:
         total = sum(
             self._seconds(each, each.candidates) * len(each.splits) for *_, each in self._heap
         )
-        for running in self._running.values():
-            left = self._seconds(running.taken[0][0], [each for each, _ in running.pending])
-            total += max(0, left - (0 if running.heard_at is None else now - running.heard_at))
-        return total
+        return total + sum(self._seconds_left(each, now) for each in self._running.values())
+
+    def _seconds_left(self, running: ScheduledBatch, now: float) -> float:
+        """Since it was last heard of, or since it began: shared fits report all at once."""
+        left = self._seconds(running.taken[0][0], [each for each, _ in running.pending])
+        if running.heard_at is None or running.begun_at is None:
+            return left
+        whole = sum(self._seconds(e, e.candidates) * len(splits) for e, splits in running.taken)
+        return max(0, min(left + running.heard_at, whole + running.begun_at) - now)
+
+
+def _even_cuts(weights: list[float], n_pieces: int) -> list[int]:
+    """Where to cut a row of chunks, its ends included. There is at least one cut inside."""
+    before = [0.0, *itertools.accumulate(weights)]
+    middles = [(a + b) / 2 for a, b in itertools.pairwise(before)]
+    inner = (bisect.bisect(middles, before[-1] * n / n_pieces) for n in range(1, n_pieces))
+    return sorted({0, len(weights), *(min(max(each, 1), len(weights) - 1) for each in inner)})

@@ -39,3 +39,13 @@ def noting_entropy(note: Callable[[FrameType | None], None]) -> Iterator[None]:
         yield
     finally:
         random._urandom = entropy  # type: ignore[attr-defined]
+
+
+@contextlib.contextmanager
+def overriding(obj: Any, method: str, replacement: Callable[..., Any]) -> Iterator[None]:
+    """For this one object."""
+    vars(obj)[method] = replacement
+    try:
+        yield
+    finally:
+        del vars(obj)[method]

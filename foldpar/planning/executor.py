@@ -14,7 +14,7 @@ from foldpar.checkpoint.pickles import load_stored
 from foldpar.records import FoldRecord
 from foldpar.stored_names import stored
 from foldpar.transport.pickling import dump_result
-from foldpar.types import BackendName
+from foldpar.types import BackendName, ShareWork
 
 _NAMES = ("auto", "serial", "local", "dask")
 
@@ -45,8 +45,10 @@ class Executor:
         longer prevent reuse. Data, splits, parameters and settings still count.
     random_state : int, optional
         Decides each fold's seed; by default it is drawn from NumPy's global generator.
-    share_work : bool, default=True
-        Whether candidates share what they have in common. The scores are the same.
+    share_work : bool or "equivalent", default=True
+        Whether candidates share what they have in common. With True the scores are the same.
+        "equivalent" also cuts trees back from deeper ones, and starts a linear model from the
+        next stronger penalty: scores then move as with another seed, or within the tolerance.
     devices : sequence of int, optional
         GPUs, counted within the visible ones; each running fold gets one to itself. By default,
         all of them if the job uses a GPU framework. An empty list hides them.
@@ -67,7 +69,7 @@ class Executor:
     checkpoint: str | os.PathLike[str] | None = None
     version: str | None = None
     random_state: int | None = None
-    share_work: bool = True
+    share_work: ShareWork = True
     devices: Sequence[int] | None = None
     fresh_workers: bool = False
     progress: bool | str = "auto"
@@ -103,6 +105,10 @@ class Executor:
     def needs_isolation(self) -> bool:
         return bool(self.fold_timeout or self.fresh_workers) or self.devices is not None
 
+    @property
+    def is_equivalent(self) -> bool:
+        return self.share_work == "equivalent"
+
     def __repr__(self) -> str:
         changed = (
             each.name for each in fields(self)[1:] if getattr(self, each.name) != each.default
@@ -126,7 +132,8 @@ class Executor:
             vars(self)["on_fold"] = state["on_fold"] and load_stored(state["on_fold"])
 
     def __fingerprint__(self) -> Any:
-        return self.random_state  # nothing else changes a score
+        # Nothing else changes a score.
+        return (self.random_state, self.share_work) if self.is_equivalent else self.random_state
 
 
 ExecutorLike = Executor | BackendName | None
@@ -167,6 +174,7 @@ _CHECKS: dict[str, tuple[Callable[[Any], bool], str]] = {
         lambda v: v is None or _is_whole(v),
         "None or an integer that is not negative",
     ),
+    "share_work": (lambda v: v in (True, False, "equivalent"), 'True, False or "equivalent"'),
     "devices": (
         lambda v: v is None or _is_device_list(v),
         "None or a list of distinct GPU numbers",

@@ -13,6 +13,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.utils import get_tags
 
 from foldpar.engine.loop import note_unshared
+from foldpar.internals.sklearn import calls_score_method
 from foldpar.planning.call import Call
 from foldpar.planning.estimators import can_be_flattened, title_of
 from foldpar.planning.routing import is_routing, route, scoring_of
@@ -21,11 +22,13 @@ from foldpar.planning.splitting import Splitting, choose_splitter, classes_to_wa
 from foldpar.recipes.estimator import EstimatorRecipe
 from foldpar.records import FoldRecord, Scores
 from foldpar.sharing.candidate import Candidate
+from foldpar.sharing.rule import Declined
+from foldpar.sharing.steps import params_of, steps_of, unrouted
 from foldpar.sharing.tree import SharingTree
 from foldpar.tasks.data import FoldData, check_kernel, running_fold
 from foldpar.tasks.job import Job
 from foldpar.tasks.recipe import Recipe
-from foldpar.types import CV, ErrorScore, Estimator, Params, Scorer
+from foldpar.types import CV, ErrorScore, Estimator, Params, Scorer, ShareWork
 from foldpar.wording import shortened
 
 _log = logging.getLogger("foldpar")
@@ -116,7 +119,7 @@ class JobBuilder:
         candidates: list[Params] | None = None,
         *,
         outer: FoldData | None = None,  # if it is a search's inside that fold
-        share_work: bool = True,
+        share_work: ShareWork = True,
         **options: Any,
     ) -> Job:
         candidates = candidates or [{}]
@@ -125,7 +128,11 @@ class JobBuilder:
             Candidate(self.estimator, params).build()
         if isinstance(recipe, EstimatorRecipe):
             salts = salts_of_estimators(recipe.estimator, candidates, outer or running_fold.get())
-            recipe = replace(recipe, tree=self._tree(recipe, candidates, share_work), salts=salts)
+            asked = share_work, self.call.executor.share_work
+            recipe = replace(
+                recipe, salts=salts, is_equivalent=all(asked) and "equivalent" in asked
+            )
+            recipe = replace(recipe, tree=self._tree(recipe, candidates, all(asked)))
         usual: Params = {
             "title": title_of(self.estimator),
             "failed_score": self.scoring.failed if self.scoring else math.nan,
@@ -136,22 +143,37 @@ class JobBuilder:
     def _tree(
         self, recipe: EstimatorRecipe, candidates: list[Params], share_work: bool
     ) -> SharingTree | None:
-        metrics = recipe.scoring.metrics.values() if recipe.scoring else ()
         reason = None
-        if not (share_work and self.call.executor.share_work):
+        if not share_work:
             reason = "share_work=False"
         elif not sklearn.__version__.startswith(_TESTED_SKLEARN):
             reason = f"scikit-learn {sklearn.__version__} has not been tested"
-        elif is_routing() and (recipe.fit_params or any(each.params for each in metrics)):
-            reason = "routed metadata may reach any step under any name"
+        elif is_routing() and _may_reroute_to_score(recipe):
+            reason = "the estimator's own score method gets routed metadata other than weights"
         elif can_be_flattened(recipe.estimator):
             return None  # each candidate is a search, and shares within itself
         if reason:
             note_unshared(self.call.summary, [reason] * (len(candidates) > 1))
             return None
         models = [Candidate(recipe.estimator, params) for params in candidates]
-        tree = SharingTree(models, by_responses=recipe.needs_only_responses)
-        note_unshared(self.call.summary, tree.reasons)
+        tree = SharingTree(
+            models, recipe.questions, recipe.salts, is_equivalent=recipe.is_equivalent
+        )
+        note_unshared(self.call.summary, tree.reasons if len(candidates) > 1 else ())
         if len(candidates) > 1 and _log.isEnabledFor(logging.DEBUG) and str(tree):
             _log.debug("Shared in each fold:\n%s", shortened(str(tree), 2000))
         return tree
+
+
+def _may_reroute_to_score(recipe: EstimatorRecipe) -> bool:
+    """A shared fit is scored at its last step, with the metadata under the same names."""
+    metrics = recipe.scoring.metrics.values() if recipe.scoring else ()
+    names = {name for each in metrics if calls_score_method(each.scorer) for name in each.params}
+    steps, plain = steps_of(Candidate(recipe.estimator, {})), dict.fromkeys(names, 0)
+    if not names <= {"sample_weight"}:
+        return True
+    try:
+        found = unrouted(recipe.estimator, steps, "score", plain)
+    except Declined:
+        return True
+    return params_of(steps[-1].name, found) != plain

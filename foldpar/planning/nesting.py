@@ -98,6 +98,7 @@ def _last_step(inner: EstimatorSearch, search: Any, nest: Nest) -> Job:
         job.data.metadata(inner.builder.routed.fit),
         **{name: getattr(job.recipe, name) for name in asked},
         salts=salts_of_estimators(search.estimator, [search.best_params_], fold),
+        is_equivalent=job.recipe.is_equivalent or nest.executor.is_equivalent,
         search=copy.copy(search),
         search_seed=inner.seed,
     )

@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from sklearn.utils import get_tags
@@ -22,8 +23,9 @@ from foldpar.sharing.tree import SharingTree
 from foldpar.splits import Split
 from foldpar.tasks.data import FoldData, Metadata, Table
 from foldpar.tasks.recipe import Bundle, Decline, Outcome, Recipe
-from foldpar.tasks.scoring import RESPONSES, Responses, Scoring
+from foldpar.tasks.scoring import RESPONSES, Metric, Questions, Responses, Scoring
 from foldpar.tasks.seeding import Salts, seeded
+from foldpar.tasks.threads import threads_for_trees, using_threads
 from foldpar.types import Estimator, Params
 
 REFIT_INDEX = -1  # the refit's place among a search's splits, which decides its seed
@@ -41,31 +43,44 @@ class EstimatorRecipe(Recipe):
     predict: str | None = None
     tree: SharingTree | None = None  # None if nothing may be shared
     salts: tuple[Salts, ...] = ()  # of each candidate's seeds
+    is_equivalent: bool = False  # then a checkpoint keeps its results apart from exact ones
+
+    @cached_property
+    def questions(self) -> Questions | None:
+        """All that will be asked of a model; None if something may inspect it."""
+        asked = [each.questions for each in self._metrics]
+        if self.keep_model or self.predict not in (None, *RESPONSES) or None in asked:
+            return None
+        return frozenset([(self.predict,)] if self.predict else ()).union(*filter(None, asked))
 
     @property
-    def needs_only_responses(self) -> bool:
-        """Whether nothing will look at a model but through its predictions."""
-        if self.keep_model or self.predict not in (None, *RESPONSES):
-            return False
-        metrics = self.scoring.metrics.values() if self.scoring else ()
-        return all(metric.sees_only_responses for metric in metrics)
+    def _metrics(self) -> list[Metric]:
+        return list(self.scoring.metrics.values()) if self.scoring else []
 
     def run(self, fold: FoldData, candidates: dict[int, Params]) -> Iterator[Outcome | Decline]:
-        left = dict(candidates)
-        for each in self._run_shared(fold, candidates) if len(left) > 1 else ():
+        left, tree = dict(candidates), self.tree
+        for each in self._run_shared(fold, candidates) if tree and tree.serves(left) else ():
             if isinstance(each, Outcome):
                 del left[each.candidate]
             elif each.is_handed_back:
                 left = {key: value for key, value in left.items() if key not in each.candidates}
             yield each
         for candidate, params in left.items():
-            yield self._run_alone(fold, candidate, params)
+            if tree and candidate in tree.bases and len(candidates) > 1:
+                # Its score must not depend on what memory, say, allowed its company.
+                yield from self.run(fold, {candidate: params})
+            else:
+                yield self._run_alone(fold, candidate, params)
 
     def bundles(self, n_candidates: int) -> list[Bundle]:
         return self.tree.bundles() if self.tree else super().bundles(n_candidates)
 
+    def most_threads(self, candidates: Sequence[int], n_rows: int) -> int:
+        is_threaded = self.tree and self.tree.threaded.issuperset(candidates)
+        return threads_for_trees(n_rows) if is_threaded else 1
+
     def spans_folds(self, candidates: Sequence[Params], split: Split) -> bool:
-        if not self.tree or self.train_scores or self.fit_params or not self.needs_only_responses:
+        if not self.tree or self.train_scores or self.fit_params or self.questions is None:
             return False
         return across_folds.may_pay((Candidate(self.estimator, each) for each in candidates), split)
 
@@ -94,10 +109,15 @@ class EstimatorRecipe(Recipe):
 
     def identity(self) -> object:
         asked = self.train_scores, self.keep_model, self.predict
-        return "estimator", self.fit_params, self.scoring, asked
+        kind = "equivalent" if self.is_equivalent else "estimator"
+        return kind, self.fit_params, self.scoring, asked
 
-    def candidate_identity(self, params: Params) -> object:
-        return Candidate(self.estimator, params).build()
+    def candidate_identity(self, candidate: int, params: Params) -> object:
+        model, basis = (
+            Candidate(self.estimator, params).build(),
+            self.tree and self.tree.bases.get(candidate),
+        )
+        return (model, basis) if basis else model
 
     def _parts(self) -> tuple[str, ...]:
         if self.scoring is None and self.predict is None:
@@ -123,8 +143,10 @@ class EstimatorRecipe(Recipe):
     def _fit(
         self, model: Any, candidate: int, fold: FoldData, data: tuple[Any, ...], params: Params
     ) -> Any:
-        with seeded(
-            model, fold.seed, fold.split.n_train, self.salts[candidate] if self.salts else {}
+        n_rows, salts = fold.split.n_train, self.salts[candidate] if self.salts else {}
+        with (
+            seeded(model, fold.seed, n_rows, salts),
+            using_threads(model, fold.room.n_threads, n_rows),
         ):
             model.fit(*data, **params)
         return model
@@ -133,18 +155,22 @@ class EstimatorRecipe(Recipe):
         assert self.tree is not None
         candidates = {each: Candidate(self.estimator, params) for each, params in chosen.items()}
         pairwise = get_tags(next(iter(candidates.values())).build()).input_tags.pairwise
-        parts = self._parts() if self.needs_only_responses else ()
+        parts = () if self.questions is None else self._parts()
         inputs = Inputs(
             Table(fold.features("train", pairwise=pairwise)),
             Table(fold.targets("train")),
             self.fit_params.take(fold.rows("train")),
             {part: Table(fold.features(part, pairwise=pairwise)) for part in parts},
-            fold.room.n_workers,
+            self.questions or frozenset(),
+            fold.room.n_workers
+            * (len(chosen) > 1),  # one candidate needs no more than it would alone
+            fold.room.n_threads,
         )
-        n_questions = len(self.scoring.metrics if self.scoring else ()) + bool(self.predict)
+        n_questions = sum(1 + each.may_ask_again for each in self._metrics) + bool(self.predict)
         fitter = TreeFitter(
             self.tree, fold, self.salts, self.train_scores, asked_repeatedly=n_questions > 1
         )
+        seed_generators(fold.seed)
         for fit in fitter.fit(candidates, inputs):
             if isinstance(fit, Decline):
                 yield fit
@@ -153,7 +179,7 @@ class EstimatorRecipe(Recipe):
             else:
                 saved = fitter.saved_by(fit)
                 outcome = Outcome(fit.candidate, fold.index, fit_time=fit.seconds, fits_saved=saved)
-                if self.needs_only_responses:
+                if self.questions is not None:
                     seed_generators(fold.seed)
                     yield self._examine(outcome, fold, fit.responses)
                 else:

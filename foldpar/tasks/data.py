@@ -70,6 +70,19 @@ class Table:
             return _deep_copy(self.values) if self.dataset is None else copy.copy(self.values)
         return list(self.values) if type(self.values) is list else copy.deepcopy(self.values)
 
+    def equals(self, other: Any) -> bool:
+        values = self.values
+        if isinstance(values, np.ndarray) and not values.dtype.hasobject:
+            return np.array_equal(values, other, equal_nan=values.dtype.kind == "f")
+        if hasattr(values, "equals"):
+            return bool(values.equals(other))
+        if hasattr(values, "nnz"):
+            return bool((values != other).nnz == 0)
+        try:
+            return pickle.dumps(values) == pickle.dumps(other)
+        except Exception:
+            return False
+
     def __fingerprint__(self) -> Any:
         return self.values
 
@@ -140,6 +153,7 @@ class Room(NamedTuple):
 
     n_workers: int = 1  # that share its machine's memory, with its own
     may_hand_back: bool = False  # candidates that share no work after all, since workers are idle
+    n_threads: int = 1
 
 
 @dataclass

@@ -34,7 +34,7 @@ class Environment:
     X: Table
     labels: Labels
     pickles_results = False
-    _is_tame: bool  # then its fits, which may be tiny, are not watched one by one
+    is_tame: bool  # then its fits, which may be tiny, are not watched one by one
 
     def __init__(self, payloads: Sequence[Payload], *, reloads: bool) -> None:
         self.recipe, self.candidates, self.X, self.labels, code = (
@@ -61,7 +61,7 @@ class Environment:
         found = [whole if recipe.holds_state else code_in(recipe)]
         found += [code_in(self.candidates), code_in(self.X.dataset)]
         roots = {key: each for own, _ in found for key, each in own.items()}
-        self._is_tame = all(tame for _, tame in found)
+        self.is_tame = all(tame for _, tame in found)
         key = frozenset(roots)
         if roots and key not in cache:
             models_only = not recipe.holds_state
@@ -75,7 +75,7 @@ class Environment:
     def around_fit(self, source: str) -> Iterator[None]:
         if self.state:
             self.state.catch_up()
-        with contextlib.nullcontext() if self._is_tame else using_settings({}):
+        with contextlib.nullcontext() if self.is_tame else using_settings({}):
             yield
 
 
@@ -92,7 +92,7 @@ class _Worker(Environment):
         self._config = config
         *others, code = payloads
         is_new_call = self._take_on(config)
-        self._is_tame = all(each.manifest.is_tame for each in payloads)
+        self.is_tame = all(each.manifest.is_tame for each in payloads)
         self._attributes: dict[str, Any] = {}
         self.originals, self.state = {}, None
         with self._loading():
@@ -103,7 +103,7 @@ class _Worker(Environment):
             self.recipe, self.candidates, self.X, self.labels = map(loaded.open, others)
         self.originals, self._attributes = loaded.definitions, loaded.library_attributes
         self._find_state(loaded.cache, plain=loaded.tables, copy_buffers=loaded.copy_buffers)
-        self._is_tame = False
+        self.is_tame = False
 
     @staticmethod
     def _take_on(config: CallerConfig) -> bool:
@@ -156,11 +156,11 @@ class _Worker(Environment):
             yield
 
     def around_batch(self) -> contextlib.AbstractContextManager[Any]:
-        return self._as_in_the_caller("") if self._is_tame else contextlib.nullcontext()
+        return self._as_in_the_caller("") if self.is_tame else contextlib.nullcontext()
 
     def around_fit(self, source: str) -> contextlib.AbstractContextManager[Any]:  # type: ignore[override]
         assert output.current is not None
-        return output.current.of(source) if self._is_tame else self._as_in_the_caller(source)
+        return output.current.of(source) if self.is_tame else self._as_in_the_caller(source)
 
 
 def environment_of(

@@ -13,7 +13,7 @@ from foldpar.internals.sklearn import count_rows
 from foldpar.records import FoldRecord, Scores
 from foldpar.splits import Chronology, Split
 from foldpar.tasks.data import Metadata
-from foldpar.tasks.recipe import Bundle, Recipe
+from foldpar.tasks.recipe import Bundle, Chunks, Recipe
 from foldpar.transport.payload import Payload
 from foldpar.types import Params
 
@@ -90,3 +90,7 @@ class Job:
     @cached_property
     def bundles(self) -> list[Bundle]:
         return self.recipe.bundles(len(self.candidates))
+
+    def most_threads(self, chunks: Chunks) -> int:
+        first = next(iter(self.splits.values()))
+        return self.recipe.most_threads([each for chunk in chunks for each in chunk], first.n_train)

@@ -56,6 +56,10 @@ class Recipe:
     def bundles(self, n_candidates: int) -> list[Bundle]:
         return [((index,),) for index in range(n_candidates)]
 
+    def most_threads(self, candidates: Sequence[int], n_rows: int) -> int:
+        """That a task of these is sure to keep busy."""
+        return 1
+
     def spans_folds(self, candidates: Sequence[Params], split: Split) -> bool:
         """Whether to try `run_across`, given the first of a job's splits."""
         return False
@@ -67,6 +71,6 @@ class Recipe:
         """All that an outcome depends on, but for the candidate and the fold."""
         raise NotImplementedError
 
-    def candidate_identity(self, params: Params) -> object:
+    def candidate_identity(self, candidate: int, params: Params) -> object:
         """All that an outcome depends on through its candidate."""
         return dict(sorted(params.items()))

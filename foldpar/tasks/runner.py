@@ -29,6 +29,8 @@ from foldpar.transport.unpicklable import unpicklable_error
 from foldpar.types import Params
 
 _NOTHING = contextlib.nullcontext()
+_GATHERING_SECONDS = 0.02  # outcomes that come quicker than this share a message,
+_TRIFLING_SECONDS = 0.3  # unless they come of longer work than this, which a crash must not lose
 
 
 class Task(NamedTuple):
@@ -127,16 +129,26 @@ class BatchRunner:
 
     def _run_fold(self, chosen: tuple[int, ...], index: int, split: Split) -> Iterator[Step]:
         def work() -> _Work:
-            found: list[Outcome | Decline] = []
+            found, begun = list[Outcome | Decline](), time.perf_counter()
+            gathers = self._place.is_tame and not self.timed
             try:
                 running_fold.set(fold := self._fold(index, split))
                 for each in self._place.recipe.run(fold, self._candidates(chosen)):
                     found.append(each)
-                    if isinstance(each, Outcome) or each.is_handed_back:
+                    seconds = time.perf_counter() - begun
+                    gathers = gathers and seconds < _TRIFLING_SECONDS
+                    if isinstance(each, Outcome):
+                        is_due = bool(each.failure) or not gathers or seconds > _GATHERING_SECONDS
+                    else:
+                        is_due = each.is_handed_back
+                    if is_due:
                         yield found
-                        found = []
+                        found, begun = [], time.perf_counter()
+                yield found
             except FIT_ERRORS as error:
-                yield [Outcome(next(iter(left)), index, failure=Failure.of(error, index, "setup"))]
+                done = {each.candidate for each in found if isinstance(each, Outcome)}
+                first = next(each for each in left if each not in done)
+                yield [*found, Outcome(first, index, failure=Failure.of(error, index, "setup"))]
 
         left, together = dict.fromkeys(chosen), work()
         context, source = contextvars.copy_context(), self._source(chosen, index)

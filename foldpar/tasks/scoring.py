@@ -11,19 +11,28 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import ClassifierMixin, RegressorMixin
-from sklearn.metrics import get_scorer
+from sklearn.base import ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.metrics import get_scorer, make_scorer
 from sklearn.model_selection import GridSearchCV
+from sklearn.multioutput import MultiOutputClassifier
 from sklearn.pipeline import Pipeline
 
 from foldpar.internals.sklearn import calls_score_method, metric_of
 from foldpar.project.patches import is_patched
 from foldpar.records import Scores
 from foldpar.tasks.data import Metadata
-from foldpar.tasks.metrics import QUICK, quickly
+from foldpar.tasks.metrics import has_quick_form, quickly
+from foldpar.tasks.scorer_code import methods_asked
 
 RESPONSES = frozenset({"predict", "predict_proba", "predict_log_proba", "decision_function"})
 _ACCURACY, _R2 = get_scorer("accuracy"), get_scorer("r2")
+
+Questions = frozenset[tuple[str, ...]]  # each is answered by the first of these methods that exists
+
+
+def methods_for(model: Any, questions: Questions) -> set[str]:
+    found = (next((name for name in each if hasattr(model, name)), None) for each in questions)
+    return set(filter(None, found))
 
 
 class Responses:
@@ -84,13 +93,18 @@ class Metric:
 
     def __init__(self, scorer: Any, params: Metadata) -> None:
         self.scorer, self.params = scorer, params
-        self._is_default = calls_score_method(scorer)
-        parts = metric_of(scorer)
-        self.methods = parts[3] if parts and parts[3] <= RESPONSES else None
+        parts, self._asked = metric_of(scorer), methods_asked(scorer, RESPONSES)
+        self.questions: Questions | None = None  # None if it may inspect the model
+        if calls_score_method(scorer):
+            self.questions = frozenset({("predict",)})
+        elif parts and RESPONSES.issuperset(parts[3]):
+            self.questions = frozenset({parts[3]})
+        elif self._asked is not None:
+            self.questions = frozenset((each,) for each in self._asked)
 
     @property
-    def sees_only_responses(self) -> bool:
-        return self._is_default or self.methods is not None
+    def may_ask_again(self) -> bool:
+        return self._asked is not None
 
     def __call__(self, responses: Responses, y: Any, rows: np.ndarray) -> Any:
         params = self.params.take(rows) if self.params else {}
@@ -98,14 +112,35 @@ class Metric:
         if y is not None and (responses.respond or not params):
             scorer = underlying_scorer(scorer, responses.lender)
         parts = metric_of(scorer)
-        if parts and not params and not parts[2] and parts[3] == {"predict"}:
-            quick = QUICK.get(parts[0]) if hasattr(parts[0], "__name__") else None
-            value = quick and quickly(quick, y, responses.peek("predict"))
+        if parts and not params and has_quick_form(parts[0], parts[2]):
+            value = quickly(parts[0], y, _one_column(responses, parts[3]), parts[2])
             if value is not None:
                 return parts[1] * value
-        model = responses if parts and parts[3] <= RESPONSES else responses.own_model
+        takes_responses = RESPONSES.issuperset(parts[3]) if parts else bool(responses.respond)
+        model = responses if takes_responses and self.questions is not None else responses.own_model
         targets = () if y is None else (_copy_of(y),)
         return scorer(model, responses.X, *targets, **params)
+
+
+def _one_column(responses: Responses, methods: tuple[str, ...]) -> Any:
+    """What a metric gets, if that is labels, values, or the scores of the second of two classes."""
+    if methods == ("predict",):
+        return responses.peek("predict")
+    model = responses.lender
+    method = next((each for each in methods if hasattr(model, each)), None)
+    classes = getattr(model, "classes_", None)
+    if method not in ("decision_function", "predict_proba") or not is_classifier(model):
+        return None
+    if not isinstance(classes, np.ndarray) or classes.shape != (2,):
+        return None
+    values = responses.peek(method)
+    if method == "decision_function":
+        return values
+    return values[:, 1] if isinstance(values, np.ndarray) and values.shape[1:] == (2,) else None
+
+
+def _all_outputs_right(truth: Any, guess: Any) -> Any:
+    return np.mean(np.all(truth == guess, axis=1))
 
 
 def underlying_scorer(scorer: Any, model: Any) -> Any:
@@ -119,6 +154,8 @@ def underlying_scorer(scorer: Any, model: Any) -> Any:
     score = getattr(type(model), "score", None)
     if score is GridSearchCV.score and model.refit and model.scoring is None:
         return underlying_scorer(scorer, model.estimator)
+    if score is MultiOutputClassifier.score:
+        return make_scorer(_all_outputs_right)
     if score is RegressorMixin.score:
         return _R2
     is_neighbours = getattr(score, "__module__", "") == "sklearn.neighbors._classification"

@@ -1,43 +1,48 @@
-"""scikit-learn's ensembles: fit the largest, and read the smaller off its first members."""
+"""scikit-learn's other ensembles: fit the largest, and read the smaller off its first members."""
 
 import copy
-import functools
 import numbers
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
-import numpy as np
+from sklearn import config_context
 
-from foldpar.internals.sklearn import tree_input
+from foldpar.internals.sklearn_trees import count_of_features
 from foldpar.sharing.candidate import Candidate
 from foldpar.sharing.rule import (
     Declined,
     Inputs,
     Rule,
     SharedFit,
-    estimators_code,
     is_count,
     require,
     require_settings,
 )
+from foldpar.sharing.rules.prefixes import largest_of, prefixes_of, timed_fit
+from foldpar.sharing.rules.trees import canonical_tree, without_out_of_bag_score
+from foldpar.tasks.scoring import Questions
+from foldpar.types import Params
 
 _KINDS = ("RandomForest", "ExtraTrees", "Bagging", "AdaBoost", "GradientBoosting")
-_CLASSES = tuple(
-    f"{kind}{role}"
-    for kind in (*_KINDS, "HistGradientBoosting")
-    for role in ("Classifier", "Regressor")
-)
+_CLASSES = tuple(kind + role for kind in _KINDS for role in ("Classifier", "Regressor"))
 
-Responder = Callable[[int, str, str], Any]  # by size, part and method
+_Latest = dict[Hashable, tuple[Any, float]]  # the latest fit and its seconds, by its settings
 
 
 class EnsembleRule(Rule):
     package, classes = "sklearn.ensemble", _CLASSES
-    shares = varies = frozenset({"n_estimators", "max_iter"})
+    varies = frozenset({"n_estimators"})
+    shares = varies | {"max_features"}
+    chunk = "family"
+
+    def skipping(self, candidate: Candidate, questions: Questions) -> Params:
+        return without_out_of_bag_score(candidate)
+
+    def canonical(self, candidate: Candidate) -> Candidate:
+        return canonical_tree(candidate)
 
     def check(self, candidate: Candidate) -> None:
-        require(is_count(candidate.get(_size_name(candidate))), "its size is no count")
+        require(is_count(candidate.get("n_estimators")), "n_estimators is no count")
         # With `oob_score`, it warns or fails by size.
         require_settings(candidate, warm_start=(False, None), oob_score=(False, None))
         members = [candidate.get(name) for name in ("estimator", "init")]
@@ -47,13 +52,34 @@ class EnsembleRule(Rule):
         is_plain = has_plain_changes and all(map(_is_plain_member, members))
         require(is_plain, "its members may draw random numbers that it does not control")
 
+    def kin(self, candidate: Candidate) -> Hashable:
+        return candidate.having("max_features", "sqrt", "log2")
+
+    def prepare(self, candidates: list[Candidate], inputs: Inputs) -> _Latest:
+        return {}
+
     def fit(
-        self, family: list[Candidate], inputs: Inputs, prepared: None
+        self, family: list[Candidate], inputs: Inputs, prepared: _Latest
     ) -> Iterator[SharedFit | Declined]:
-        sizes, largest = largest_of(family, _size_name(family[0]))
-        seconds = timed_fit(largest, inputs)
-        respond, n_members = _responder(largest, sizes, inputs)
-        return prefixes_of(largest, [min(each, n_members) for each in sizes], seconds, respond)
+        sizes, largest = largest_of(family, "n_estimators")
+        key = family[0].key(self.varies)
+        if self.kin(family[0]) and family[0].is_valid and hasattr(inputs.X.values, "shape"):
+            key = count_of_features(largest.max_features, inputs.X.values.shape[-1]), max(sizes)
+        if key not in prepared:
+            prepared.clear()
+            # Boosting would check its own tree's parameters in every round.
+            is_checked = all(
+                e.is_valid and e.get("estimator") is e.get("init") is None for e in family
+            )
+            with config_context(skip_parameter_validation=is_checked or None):
+                prepared[key] = largest, timed_fit(largest, inputs)
+        largest, seconds = prepared[key]
+
+        def respond(size: int, part: str, method: str) -> Any:
+            return getattr(_prefix(largest, size), method)(inputs.queries[part].copy())
+
+        sizes = [min(each, len(largest.estimators_)) for each in sizes]
+        return prefixes_of(largest, sizes, seconds, respond)
 
 
 def _is_plain_member(member: Any) -> bool:
@@ -65,73 +91,6 @@ def _is_plain_member(member: Any) -> bool:
 
 def _is_plain_setting(value: object) -> bool:
     return isinstance(value, str | numbers.Number | dict | None)
-
-
-def largest_of(family: list[Candidate], size_name: str) -> tuple[list[int], Any]:
-    sizes = [int(each.get(size_name)) for each in family]
-    return sizes, family[int(np.argmax(sizes))].build()
-
-
-def timed_fit(model: Any, inputs: Inputs, **options: Any) -> float:
-    started = time.perf_counter()
-    with estimators_code():
-        model.fit(inputs.X.copy(), inputs.y.copy(), **copy.deepcopy(inputs.fit_params), **options)
-    return time.perf_counter() - started
-
-
-def prefixes_of(
-    largest: Any, sizes: list[int], seconds: float, respond: Responder
-) -> Iterator[SharedFit]:
-    for position, size in enumerate(sizes):
-        share = seconds * size / max(sizes)
-        yield SharedFit(position, largest, share, respond=functools.partial(respond, size))
-
-
-def _size_name(candidate: Candidate) -> str:
-    return "max_iter" if hasattr(candidate.base, "max_iter") else "n_estimators"
-
-
-def _responder(largest: Any, sizes: list[int], inputs: Inputs) -> tuple[Responder, int]:
-    name = type(largest).__name__
-    is_histogram = name.startswith("Hist")
-    members = largest.n_iter_ if is_histogram else len(largest.estimators_)
-    wanted = {min(size, members) for size in sizes}
-
-    @functools.cache
-    def stages(part: str, method: str) -> dict[int, Any]:
-        X = inputs.queries[part].copy()
-        every = getattr(largest, f"staged_{method}")(X) if is_histogram else _means(largest, X)
-        return {size: stage.copy() for size, stage in enumerate(every, 1) if size in wanted}
-
-    def from_stages(size: int, part: str, method: str) -> Any:
-        answer = stages(part, method)[size]
-        return (
-            answer.ravel() if method == "decision_function" and answer.shape[1:] == (1,) else answer
-        )
-
-    def from_means(size: int, part: str, method: str) -> Any:
-        mean = stages(part, "mean")[size]
-        if not hasattr(largest, "classes_") or method == "predict_proba":
-            return mean
-        return largest.classes_.take(mean.argmax(axis=1)) if method == "predict" else np.log(mean)
-
-    def from_prefix(size: int, part: str, method: str) -> Any:
-        return getattr(_prefix(largest, size), method)(inputs.queries[part].copy())
-
-    if is_histogram:
-        return from_stages, members
-    is_forest = name.startswith(("RandomForest", "ExtraTrees")) and largest.n_outputs_ == 1
-    return from_means if is_forest else from_prefix, members
-
-
-def _means(forest: Any, X: Any) -> Iterator[Any]:
-    """The forest's answer after each tree, summed in the forest's own order."""
-    X = tree_input(forest, X)
-    method = "predict_proba" if hasattr(forest, "classes_") else "predict"
-    total = 0.0
-    for count, tree in enumerate(forest.estimators_, 1):
-        total = total + getattr(tree, method)(X, check_input=False)
-        yield total / count
 
 
 def _prefix(largest: Any, size: int) -> Any:

@@ -1,4 +1,4 @@
-"""Nearest neighbours: one query serves every k and both weightings."""
+"""Nearest neighbours: one query serves every k, both weightings, and both kinds of tree."""
 
 import functools
 import time
@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from foldpar import wording
 from foldpar.internals.sklearn import count_rows, neighbour_index, openmp_threads, take_rows
@@ -22,14 +23,25 @@ from foldpar.sharing.rule import (
     require_settings,
 )
 
-_BEYOND = 8  # further neighbours, to see who is tied with the k-th
+_BEYOND = 4  # further neighbours, to see who is tied with the k-th
 _CLOSE = 1e-12
+_SPELLINGS = {1: "manhattan", "l1": "manhattan", "cityblock": "manhattan", 2: "euclidean"}
+
+_Found = dict[tuple[bool, str], tuple[np.ndarray, np.ndarray]]  # by whether brute, and by part
 
 
 class NeighboursRule(Rule):
     package, classes = "sklearn.neighbors", ("KNeighborsClassifier", "KNeighborsRegressor")
-    shares = varies = frozenset({"n_neighbors", "weights"})
+    varies = frozenset({"n_neighbors", "weights"})
+    shares = varies | {"algorithm", "leaf_size"}
     fit_params = frozenset()
+
+    def canonical(self, candidate: Candidate) -> Candidate:
+        metric = candidate.get("metric")
+        if candidate.get("metric_params") is not None or not isinstance(metric, str):
+            return candidate
+        metric = _SPELLINGS.get(candidate.get("p") if metric == "minkowski" else metric, metric)
+        return candidate if metric == "minkowski" else candidate.without("p").changed(metric=metric)
 
     def check(self, candidate: Candidate) -> None:
         require(is_count(candidate.get("n_neighbors")), "n_neighbors is no count")
@@ -38,8 +50,15 @@ class NeighboursRule(Rule):
         is_named = isinstance(metric, str) and metric not in ("precomputed", "nan_euclidean")
         require(is_named, f"metric={wording.setting(metric)}")
 
+    def prepare(self, candidates: list[Candidate], inputs: Inputs) -> tuple[int, _Found]:
+        n_rows = count_rows(inputs.X.values)
+        sizes = (each.get("n_neighbors") for each in candidates)
+        depth = min(n_rows, max((k for k in sizes if k < n_rows // 2), default=0) + _BEYOND)
+        require_memory(96 * depth * n_rows, inputs.n_workers)
+        return depth, {}
+
     def fit(
-        self, family: list[Candidate], inputs: Inputs, prepared: None
+        self, family: list[Candidate], inputs: Inputs, prepared: tuple[int, _Found]
     ) -> Iterator[SharedFit | Declined]:
         n_rows = count_rows(inputs.X.values)
         # From half the rows on, "auto" switches to an algorithm that rounds differently.
@@ -48,8 +67,6 @@ class NeighboursRule(Rule):
             yield Declined("n_neighbors is half the rows or more")
         if not usable:
             return
-        depth = min(n_rows, max(each.get("n_neighbors") for each in usable.values()) + _BEYOND)
-        require_memory(48 * depth * n_rows, inputs.n_workers)
         model = next(iter(usable.values())).build()
         started = time.perf_counter()
         with estimators_code():
@@ -59,7 +76,7 @@ class NeighboursRule(Rule):
         require(targets.ndim == 1 or not hasattr(model, "classes_"), "y has several outputs")
         # The order of tied neighbours would show in a sum of so few digits.
         require(targets.dtype.kind != "f" or targets.dtype == np.float64, f"y is {targets.dtype}")
-        table = _Table(model, inputs, depth)
+        table = _Table(model, inputs, *prepared)
         for position, each in usable.items():
             respond = functools.partial(table.respond, each.get("n_neighbors"), each.get("weights"))
             yield SharedFit(position, model, seconds, respond=respond)
@@ -68,10 +85,9 @@ class NeighboursRule(Rule):
 class _Table:
     """Each row's nearest neighbours. Where ties leave doubt, the model itself is asked."""
 
-    def __init__(self, model: Any, inputs: Inputs, depth: int) -> None:
-        self._model, self._queries, self._depth = model, inputs.queries, depth
-        self._found: dict[str, tuple[np.ndarray, np.ndarray]] = {}
-        self._exact: dict[str, bool] = {}
+    def __init__(self, model: Any, inputs: Inputs, depth: int, found: _Found) -> None:
+        self._model, self._queries, self._depth, self._found = model, inputs.queries, depth, found
+        self._is_brute = neighbour_index(model)[0] == "brute"
 
     def respond(self, k: int, weighting: str, part: str, method: str) -> Any:
         distances, targets = self._neighbours(part)
@@ -81,6 +97,10 @@ class _Table:
             votes = _votes(targets[:, :k], weights, len(self._model.classes_))
             if method == "predict":
                 answer = self._model.classes_.take(votes.argmax(axis=1))
+                rows = np.flatnonzero(doubtful)
+                doubtful[rows] = ~_is_won(
+                    k, distances[rows], targets[rows], weighting, votes.shape[1]
+                )
                 if weights is not None:  # rounding decides a vote this close
                     doubtful |= (votes >= votes.max(axis=1)[:, None] * (1 - _CLOSE)).sum(axis=1) > 1
             else:
@@ -96,41 +116,52 @@ class _Table:
             return answer
         self._model.n_neighbors, self._model.weights = k, weighting
         ask, X = getattr(self._model, method), self._queries[part].values
-        if doubtful.all() or not self._rows_are_independent(part):
+        rows = np.flatnonzero(doubtful)
+        if 2 * len(rows) > len(doubtful) or not self._are_independent(
+            take_rows(X, rows), distances[rows]
+        ):
             return ask(X)
-        answer[doubtful] = ask(take_rows(X, np.flatnonzero(doubtful)))
+        answer[rows] = ask(take_rows(X, rows))
         return answer
 
     def _neighbours(self, part: str) -> tuple[np.ndarray, np.ndarray]:
-        if part not in self._found:
+        if (self._is_brute, part) not in self._found:
             distances, rows = self._model.kneighbors(self._queries[part].values, self._depth)
-            self._found[part] = distances, neighbour_index(self._model)[2][rows]
-        return self._found[part]
+            self._found[self._is_brute, part] = distances, neighbour_index(self._model)[2][rows]
+        return self._found[self._is_brute, part]
 
-    def _rows_are_independent(self, part: str) -> bool:
+    def _are_independent(self, X: Any, distances: np.ndarray) -> bool:
         """Whether a few rows get the responses that they would get among all the others."""
-        algorithm, X_train, _ = neighbour_index(self._model)
-        if algorithm != "brute":
+        if not self._is_brute:
             return True
-        if part not in self._exact:
-            self._exact[part] = (
-                self._model.effective_metric_ in ("euclidean", "manhattan")
-                and openmp_threads() == 1
-                and all(map(_holds_small_integers, (X_train, self._queries[part].values)))
-            )
-        return self._exact[part]
+        metric = self._model.effective_metric_
+        if metric not in ("euclidean", "manhattan") or openmp_threads() > 1 or sparse.issparse(X):
+            return False
+        # A matrix product may round differently at another size.
+        return metric == "manhattan" or np.array_equal(
+            self._model.kneighbors(X, self._depth)[0], distances
+        )
 
 
-def _holds_small_integers(X: Any) -> bool:
-    """Then distances are exact, however a matrix product is blocked."""
-    is_float = isinstance(X, np.ndarray) and X.dtype == np.float64
-    return is_float and bool((np.rint(X) == X).all()) and max(X.max(), -X.min()) < 2**16
+def _slack(distances: np.ndarray) -> float:
+    return 1e-6 if distances.dtype == np.float32 else _CLOSE
+
+
+def _is_won(
+    k: int, distances: np.ndarray, classes: np.ndarray, weighting: str, n_classes: int
+) -> np.ndarray:
+    """Rows whose winner leads by more than all the neighbours that are tied with the k-th."""
+    near = distances[:, :k]
+    weights = _weights(near) if weighting == "distance" else np.ones(near.shape)
+    is_sure = near < near[:, -1:] * (1 - 2 * _slack(distances))
+    votes = np.sort(_votes(classes[:, :k], weights * is_sure, max(n_classes, 2)), axis=1)
+    is_won: np.ndarray = votes[:, -1] > (votes[:, -2] + (weights * ~is_sure).sum(axis=1)) * 1.0001
+    return is_won
 
 
 def _tied_at(k: int, distances: np.ndarray, targets: np.ndarray) -> np.ndarray:
     """Rows where the choice among equally distant neighbours could change the answer."""
-    slack = 1e-6 if distances.dtype == np.float32 else _CLOSE
-    edge = distances[:, k - 1 : k]
+    slack, edge = _slack(distances), distances[:, k - 1 : k]
     doubtful: np.ndarray = ~(distances[:, k] > edge[:, 0] * (1 + slack))
     rows = np.flatnonzero(doubtful)
     tied = np.abs(distances[rows] - edge[rows]) <= edge[rows] * slack

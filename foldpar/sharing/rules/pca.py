@@ -33,7 +33,7 @@ _PER_COMPONENT = (
 class PCARule(Rule):
     package, classes = "sklearn.decomposition", ("PCA",)
     shares = varies = frozenset({"n_components"})
-    transforms = True
+    transforms = gives_models = True
     fit_params = frozenset()
 
     def check(self, candidate: Candidate) -> None:

@@ -24,6 +24,7 @@ from foldpar.sharing.rule import (
     require,
     require_settings,
 )
+from foldpar.sharing.rules.linear_responses import LinearResponses
 
 
 class RidgeRule(Rule):
@@ -46,15 +47,17 @@ class RidgeRule(Rule):
             solution = prepared.solve(family[0].get("alpha"))
         except linalg.LinAlgError:  # the plain fit falls back on another solver
             raise Declined("the equations are singular") from None
-        respond = functools.partial(prepared.respond, *solution)
-        yield SharedFit(0, prepared.model, time.perf_counter() - started, respond=respond)
+        respond = functools.partial(prepared.respond, prepared.model, *solution)
+        seconds = prepared.seconds + time.perf_counter() - started
+        yield SharedFit(0, prepared.model, seconds, respond=respond)
 
 
 class _System:
     """The centred normal equations of one fold; their dual if columns outnumber rows."""
 
     def __init__(self, model: Any, inputs: Inputs) -> None:
-        self.model, self._queries, self._checked = model, inputs.queries, dict[str, np.ndarray]()
+        started = time.perf_counter()
+        self.model, self.respond = model, LinearResponses(inputs.queries)
         with estimators_code():
             X, y, weights = _checked(model, inputs)
         self._X_mean, self._y_mean = np.zeros(X.shape[1], X.dtype), np.zeros(y.shape[1:], X.dtype)
@@ -68,6 +71,7 @@ class _System:
             X, y = X * roots, y * roots
         self._dual_X = X if X.shape[1] > X.shape[0] else None
         self._gram, self._right = (X.T @ X, X.T @ y) if self._dual_X is None else (X @ X.T, y)
+        self.seconds = time.perf_counter() - started
 
     def solve(self, alpha: float) -> tuple[np.ndarray, Any]:
         matrix = self._gram.copy()
@@ -77,17 +81,6 @@ class _System:
         coef = (solution if self._dual_X is None else self._dual_X.T @ solution).T
         coef = coef.ravel() if len(coef) == 1 else coef
         return coef, self._y_mean - self._X_mean @ coef.T
-
-    def respond(self, coef: np.ndarray, intercept: Any, part: str, method: str) -> Any:
-        if part not in self._checked:
-            checked = validate_data(self.model, self._queries[part].values, reset=False)
-            self._checked[part] = np.asarray(checked)
-        scores = self._checked[part] @ coef.T + intercept
-        if method != "predict" or not hasattr(self.model, "classes_"):
-            return scores
-        return self.model.classes_[
-            (scores > 0).astype(int) if scores.ndim == 1 else scores.argmax(1)
-        ]
 
 
 def require_usual_floats(X: Any, *usual: type) -> None:

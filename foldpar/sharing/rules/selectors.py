@@ -12,7 +12,7 @@ from foldpar.sharing.rule import Declined, Inputs, Rule, SharedFit, estimators_c
 class SelectorRule(Rule):
     package, classes = "sklearn.feature_selection", ("SelectKBest", "SelectPercentile")
     shares = varies = frozenset({"k", "percentile"})
-    transforms = True
+    transforms = gives_models = True
     fit_params = frozenset()
 
     def fit(

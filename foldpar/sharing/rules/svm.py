@@ -1,99 +1,203 @@
-"""RBF `SVC` and `SVR`: one matrix of distances for every C and gamma.
-
-libsvm keeps kernel values as float32, so it follows the same path as long as each rounds the same
-way. The few that lie too near a rounding boundary are computed again as libsvm computes them.
-"""
+"""`SVC` and `SVR`: one Gram matrix for every kernel, and one kernel for every C."""
 
 from __future__ import annotations
 
+import copy
 import functools
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg.blas import ddot
 from sklearn import config_context
 from sklearn.utils.validation import validate_data
 
-from foldpar.internals.sklearn import with_rbf_kernel
-from foldpar.sharing.candidate import Candidate
+from foldpar.internals.sklearn import encoding_targets_once, with_own_kernel
+from foldpar.sharing.candidate import Candidate, hashable
 from foldpar.sharing.rule import (
     Declined,
     Inputs,
     Rule,
     SharedFit,
     estimators_code,
-    is_amount,
     require,
     require_memory,
     require_settings,
 )
+from foldpar.sharing.rules.kernels import Gram, Kernel, Kernels
+from foldpar.tasks.scoring import Questions
+from foldpar.types import Params
 
-_EPSILON = float(np.finfo(float).eps)
-_LARGEST_ERROR = 1e-12  # of a kernel value; huge offsets pass it, and get the plain fit
 _DOUBT = 1e-9  # decision values this close to zero or to each other are left to libsvm
-_BLOCK_CELLS = 2**15  # stays in the cache
 _PROBE_ROWS = 200
-_UNUSED = {
-    "linear": ("gamma", "degree", "coef0"),
-    "rbf": ("degree", "coef0"),
-    "sigmoid": ("degree",),
+_SETTINGS = {
+    "linear": (),
+    "rbf": ("gamma",),
+    "sigmoid": ("gamma", "coef0"),
+    "poly": ("gamma", "coef0", "degree"),
 }
+# Rough nanoseconds for one value, less its dot product: in libsvm, and in a shared kernel.
+_COSTS = {"linear": (6, 3), "rbf": (12, 7), "sigmoid": (25, 12), "poly": (9, 8)}
 
 
 class SVMRule(Rule):
     package, classes = "sklearn.svm", ("SVC", "SVR")
-    varies = frozenset({"C", "epsilon", "class_weight"})
-    shares = varies | {"gamma"}
-    divisible = True
+    varies = frozenset(
+        {"C", "epsilon", "class_weight", "decision_function_shape", "tol", "shrinking"}
+    )
+    shares = varies.union(Kernel._fields[1:], {"kernel"})
+    chunk = "variant"
+
+    def skipping(self, candidate: Candidate, questions: Questions) -> Params:
+        """Probabilities take five more fits."""
+        is_read = any("proba" in each[0] for each in questions)
+        if is_read or not candidate.having("probability", True):
+            return {}
+        return {"probability": type(candidate.base)().probability}
 
     def canonical(self, candidate: Candidate) -> Candidate:
-        kernel = candidate.get("kernel")
-        return candidate.without(*_UNUSED.get(kernel, ()) if isinstance(kernel, str) else ())
+        if not candidate.having("kernel", *_SETTINGS):
+            return candidate
+        return candidate.without(*set(Kernel._fields) - set(_SETTINGS[candidate.get("kernel")]))
 
     def check(self, candidate: Candidate) -> None:
-        require_settings(candidate, kernel=("rbf",), break_ties=(False, None))
+        require(candidate.is_valid, "a parameter has a value that it refuses")
+        require_settings(candidate, kernel=tuple(_SETTINGS), break_ties=(False, None))
         require_settings(candidate, probability=("deprecated", False, None))
-        if not is_amount(candidate.get("gamma")):
-            require_settings(candidate, gamma=("scale", "auto"))
 
-    def prepare(self, candidates: list[Candidate], inputs: Inputs) -> _Distances:
+    def kin(self, candidate: Candidate) -> Hashable:
+        is_named = candidate.having("gamma", "scale", "auto")  # they may come to one number
+        return (candidate.changed(gamma="auto") if is_named else candidate).key(self.varies)
+
+    def prepare(self, candidates: list[Candidate], inputs: Inputs) -> _Machines:
         require(not sparse.issparse(inputs.X.values), "X is sparse")
-        check = functools.partial(validate_data, candidates[0].build(), dtype=np.float64, order="C")
-        with estimators_code():
-            X = check(inputs.X.values)
-            # libsvm drops rows without weight, and then misnumbers a precomputed kernel.
-            has_weight = inputs.weights is None or np.all(np.asarray(inputs.weights) > 0)
-            require(has_weight, "some rows have no weight")
-            require_memory(32 * len(X) ** 2, inputs.n_workers)
-            n_gammas = len({each.get("gamma") for each in candidates})
-            require(_pays(candidates, n_gammas, X, inputs), "so few support vectors need no kernel")
-            queries = {
-                part: check(rows.values, reset=False) for part, rows in inputs.queries.items()
-            }
-        return _Distances(X, queries)
+        return _Machines(candidates, inputs)
 
     def fit(
-        self, family: list[Candidate], inputs: Inputs, prepared: _Distances
+        self, family: list[Candidate], inputs: Inputs, prepared: _Machines
     ) -> Iterator[SharedFit | Declined]:
-        X = prepared.X
-        gamma = _gamma(family[0].get("gamma"), X)
-        require(prepared.error(gamma) <= _LARGEST_ERROR, "the features' offsets would cost digits")
-        training, others = prepared.kernels(gamma)
-        is_finite = np.isfinite(_numbers(inputs.y.values)).all()
         for position, candidate in enumerate(family):
-            started = time.perf_counter()
-            model = candidate.build(kernel="precomputed")
-            with estimators_code(), config_context(assume_finite=is_finite):
-                model.fit(training, inputs.y.copy(), **inputs.fit_params)
-            spared = len(model.support_) * len(X) * _libsvm_cost(X.shape[1]) / 1e9
-            respond = functools.partial(_respond, model, gamma, X, prepared.rows, others)
-            yield SharedFit(
-                position, model, time.perf_counter() - started + spared, respond=respond
-            )
+            yield prepared.fit(candidate)._replace(position=position)
+
+
+class _Machines:
+    """Fits on a shared kernel where that pays, and else on libsvm's own."""
+
+    def __init__(self, candidates: list[Candidate], inputs: Inputs) -> None:
+        self._candidates, self._inputs = candidates, inputs
+        check = functools.partial(validate_data, candidates[0].build(), dtype=np.float64, order="C")
+        with estimators_code():
+            self._X = check(inputs.X.values)
+            self._queries = {k: check(X.values, reset=False) for k, X in inputs.queries.items()}
+        self._variance = float(self._X.var())
+        self._fits_by_kernel: dict[Kernel, set[Hashable]] = {}
+        for each in candidates:
+            self._fits_by_kernel.setdefault(self._kernel_of(each), set()).add(_settings_of(each))
+        self._targets: dict[Hashable, list[Any]] = {}
+        self._kernel: Kernel | None = None  # the latest, with what follows
+        self._shared: Kernels | Declined
+        self._fits: dict[Hashable, SharedFit] = {}
+
+    def _kernel_of(self, candidate: Candidate) -> Kernel:
+        settings = {name: candidate.get(name) for name in _SETTINGS[candidate.get("kernel")]}
+        if settings.get("gamma") == "auto":
+            settings["gamma"] = 1.0 / self._X.shape[1]
+        elif settings.get("gamma") == "scale":
+            settings["gamma"] = 1.0 / (self._X.shape[1] * self._variance) if self._variance else 1.0
+        numbers = {k: int(v) if k == "degree" else float(v) for k, v in settings.items()}
+        return Kernel(candidate.get("kernel"), **numbers)  # type: ignore[arg-type]
+
+    def fit(self, candidate: Candidate) -> SharedFit:
+        if (kernel := self._kernel_of(candidate)) != self._kernel:
+            self._kernel, self._fits = kernel, {}
+            try:
+                self._shared = self._share(kernel)
+            except Declined as declined:
+                self._shared = declined
+        is_new = (key := _settings_of(candidate)) not in self._fits
+        if is_new:
+            self._fits[key] = self._fit(candidate, kernel)
+        fit = self._fits[key]
+        model = copy.copy(fit.model)
+        if hasattr(model, "decision_function_shape"):
+            model.decision_function_shape = candidate.get("decision_function_shape")
+        respond = functools.partial(self._respond, model, kernel, self._shared)
+        return fit._replace(model=model, respond=respond, is_new=is_new and fit.is_new)
+
+    def _share(self, kernel: Kernel) -> Kernels:
+        # libsvm drops rows without weight, and then misnumbers a precomputed kernel.
+        weights = self._inputs.weights
+        with estimators_code():
+            require(weights is None or np.all(np.asarray(weights) > 0), "some rows have no weight")
+        require(self._pays(kernel), "so few support vectors need no shared kernel")
+        return self._gram.kernels(kernel)
+
+    @functools.cached_property
+    def _gram(self) -> Gram:
+        n_rows = len(self._X) + sum(map(len, self._queries.values()))
+        require_memory(24 * len(self._X) * n_rows, self._inputs.n_workers)
+        return Gram(self._X, self._queries)
+
+    def _pays(self, kernel: Kernel) -> bool:
+        """libsvm computes only the rows of its support vectors, which may be few."""
+        n_columns, n_fits = self._X.shape[1], len(self._fits_by_kernel[kernel])
+        gram = (3 + 0.02 * n_columns) / len(self._fits_by_kernel)
+        return n_fits * self._support * self._libsvms_cost(kernel) > _COSTS[kernel.name][1] + gram
+
+    def _libsvms_cost(self, kernel: Kernel) -> float:
+        return _COSTS[kernel.name][0] + 0.1 * int(self._X.shape[1])
+
+    @functools.cached_property
+    def _support(self) -> float:
+        """About what share of the rows are support vectors."""
+        n_rows, typical = len(self._X), self._candidates[len(self._candidates) // 2]
+        if n_rows <= 3 * _PROBE_ROWS:  # then a prediction's checks cost as much as its kernel
+            return 1.0
+        rows = np.random.default_rng(0).choice(n_rows, _PROBE_ROWS, replace=False)
+        with estimators_code():
+            probe = typical.build().fit(self._X[rows], np.asarray(self._inputs.y.values)[rows])
+        share = len(probe.support_) / _PROBE_ROWS
+        # In an easy problem, the share goes on falling as rows are added.
+        return share * math.sqrt(_PROBE_ROWS / n_rows) if share < 0.3 else share
+
+    def _fit(self, candidate: Candidate, kernel: Kernel) -> SharedFit:
+        started, shared = time.perf_counter(), self._shared
+        if isinstance(shared, Declined):
+            model, X = candidate.build(), self._X
+        else:
+            model, X = candidate.build(kernel="precomputed"), shared.training
+        y, targets = self._inputs.y, self._targets.setdefault(hashable(model.class_weight), [])
+        is_checked = bool(targets) or np.isfinite(_numbers(y.values)).all() or None
+        with (
+            estimators_code(),
+            config_context(assume_finite=is_checked, skip_parameter_validation=True),
+            encoding_targets_once(model, targets),
+        ):
+            model.fit(X, y.copy(), **self._inputs.fit_params)
+        seconds = time.perf_counter() - started
+        if isinstance(shared, Declined):
+            return SharedFit(0, model, seconds, is_new=True, remark=str(shared))
+        spared = len(model.support_) * len(X) * self._libsvms_cost(kernel) / 1e9
+        return SharedFit(0, model, seconds + spared)
+
+    def _respond(
+        self, model: Any, kernel: Kernel, shared: Kernels | Declined, part: str, method: str
+    ) -> Any:
+        if isinstance(shared, Declined):
+            return getattr(model, method)(self._queries[part])
+        answer, doubtful = _from_kernel(model, shared.queries[part], shared.error, method)
+        if doubtful.any():
+            true_model = with_own_kernel(model, self._X, *kernel)
+            answer[doubtful] = getattr(true_model, method)(self._queries[part][doubtful])
+        return answer
+
+
+def _settings_of(candidate: Candidate) -> Hashable:
+    """What a fit depends on besides its kernel."""
+    names = sorted(SVMRule.varies - {"decision_function_shape"})
+    return tuple(hashable(candidate.get(name)) for name in names)
 
 
 def _numbers(y: Any) -> np.ndarray:
@@ -101,116 +205,33 @@ def _numbers(y: Any) -> np.ndarray:
     return y if y.dtype.kind in "biuf" else np.zeros(1)
 
 
-def _gamma(gamma: Any, X: np.ndarray) -> float:
-    if not isinstance(gamma, str):
-        return float(gamma)
-    if gamma == "auto":
-        return 1.0 / int(X.shape[1])
-    variance = float(X.var())
-    return 1.0 / (int(X.shape[1]) * variance) if variance else 1.0
-
-
-def _libsvm_cost(n_columns: int) -> float:
-    """Rough nanoseconds for one value of the kernel."""
-    return 8 + 0.1 * n_columns
-
-
-def _pays(candidates: list[Candidate], n_gammas: int, X: np.ndarray, inputs: Inputs) -> bool:
-    """libsvm computes only the rows of its support vectors, which may be few.
-
-    Costs are in rough nanoseconds for each cell of the kernel matrix.
-    """
-    n_rows, n_columns = X.shape
-    if n_rows <= 2 * _PROBE_ROWS:
-        return True
-    rows = np.random.default_rng(0).choice(n_rows, _PROBE_ROWS, replace=False)
-    probe = candidates[len(candidates) // 2].build().fit(X[rows], np.asarray(inputs.y.values)[rows])
-    share = len(probe.support_) / _PROBE_ROWS
-    if share < 0.3:  # an easy problem: the share goes on falling as rows are added
-        share *= math.sqrt(_PROBE_ROWS / n_rows)
-    saved = len(candidates) * share * _libsvm_cost(n_columns)
-    return bool(saved > 4 + 0.02 * n_columns + 7 * n_gammas)
-
-
-class _Distances:
-    """Squared distances of the training rows to themselves and to each query."""
-
-    def __init__(self, X: np.ndarray, queries: dict[str, np.ndarray]) -> None:
-        self.X, self.rows = X, queries
-        norms = {part: np.einsum("ij,ij->i", rows, rows) for part, rows in queries.items()}
-        self._norms = np.einsum("ij,ij->i", X, X)
-        self._largest_norm = max(each.max() for each in (self._norms, *norms.values()))
-        self._training = self._squared(X, self._norms)
-        np.fill_diagonal(self._training, 0)
-        self._queries = {part: self._squared(rows, norms[part]) for part, rows in queries.items()}
-        self._kernel = np.empty_like(self._training)
-
-    def _squared(self, rows: np.ndarray, norms: np.ndarray) -> np.ndarray:
-        squared: np.ndarray = rows @ self.X.T
-        squared *= -2
-        squared += norms[:, None]
-        squared += self._norms
-        return squared
-
-    def error(self, gamma: float) -> float:
-        """A bound in practice on the relative error of a kernel value."""
-        rounding = 4 * self._largest_norm * (2 + math.sqrt(self.X.shape[1]))
-        return float(_EPSILON * (4 + gamma * rounding))
-
-    def kernels(self, gamma: float) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-        """The training kernel, which overwrites the last one, and those of the queries."""
-        error = self.error(gamma)
-        step = max(1, _BLOCK_CELLS // len(self.X))
-        for start in range(0, len(self.X), step):
-            block = self._kernel[start : start + step]
-            np.exp(np.multiply(self._training[start : start + step], -gamma, out=block), out=block)
-            low, high = ((block * each).astype(np.float32) for each in (1 - error, 1 + error))
-            if (doubtful := low != high).any():
-                for row, column in np.argwhere(doubtful):
-                    block[row, column] = self._as_libsvm(start + row, column, gamma)
-        return self._kernel, {part: np.exp(-gamma * each) for part, each in self._queries.items()}
-
-    def _as_libsvm(self, row: int, column: int, gamma: float) -> float:
-        a, b = self.X[row], self.X[column]
-        return math.exp(-gamma * (ddot(a, a) + ddot(b, b) - 2 * ddot(a, b)))
-
-
-def _respond(
-    model: Any,
-    gamma: float,
-    X: np.ndarray,
-    queries: dict[str, np.ndarray],
-    kernels: dict[str, np.ndarray],
-    part: str,
-    method: str,
-) -> Any:
-    if not hasattr(model, "classes_"):
-        return model.predict(kernels[part])
-    margins = kernels[part] @ _duel_weights(model) + model.intercept_
-    doubtful = (np.abs(margins) < _DOUBT).any(axis=1)
-    if method == "predict":
-        answer = _winners(model.classes_, margins)
-    else:  # ties between rows matter to a ranking metric
-        is_binary = len(model.classes_) == 2
-        answer = margins[:, 0].copy() if is_binary else model.decision_function(kernels[part])
-        order = np.argsort(margins[:, 0])
-        close = np.flatnonzero(np.diff(margins[order, 0]) < _DOUBT)
-        doubtful[order[close]] = doubtful[order[close + 1]] = True
-    if doubtful.any():
-        true_model = with_rbf_kernel(model, X, gamma)
-        answer[doubtful] = getattr(true_model, method)(queries[part][doubtful])
-    return answer
+def _from_kernel(
+    model: Any, kernel: np.ndarray, error: float, method: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """The response, and the rows where rounding could show in a score."""
+    weights = _duel_weights(model)
+    margins = kernel @ weights + model.intercept_
+    noise = error * np.linalg.norm(weights, axis=0).max()
+    doubt = max(_DOUBT, 10 * noise)
+    doubtful = (np.abs(margins) < doubt).any(axis=1)
+    if hasattr(model, "classes_") and method == "predict":
+        return _winners(model.classes_, margins), doubtful
+    answer = margins[:, 0].copy() if margins.shape[1] == 1 else model.decision_function(kernel)
+    order = np.argsort(margins[:, 0])  # ties between rows matter to a ranking metric
+    close = np.flatnonzero(np.diff(margins[order, 0]) < doubt)
+    doubtful[order[close]] = doubtful[order[close + 1]] = True
+    return answer, doubtful | (noise > _DOUBT * margins.std() / 10)
 
 
 def _duel_weights(model: Any) -> np.ndarray:
     """The weight of each training row in each pair of classes."""
-    first, second = np.triu_indices(len(model.classes_), 1)
-    owner = np.repeat(np.arange(len(model.classes_)), model.n_support_)[:, None]
     dual = model.dual_coef_.T
-    weights = np.zeros((model.shape_fit_[0], len(first)))
-    weights[model.support_] = dual[:, second - 1] * (owner == first) + dual[:, first] * (
-        owner == second
-    )
+    if dual.shape[1] > 1:
+        first, second = np.triu_indices(len(model.classes_), 1)
+        owner = np.repeat(np.arange(len(model.classes_)), model.n_support_)[:, None]
+        dual = dual[:, second - 1] * (owner == first) + dual[:, first] * (owner == second)
+    weights = np.zeros((model.shape_fit_[0], dual.shape[1]))
+    weights[model.support_] = dual
     return weights
 
 
