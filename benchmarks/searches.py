@@ -1,22 +1,26 @@
-"""Searches with shared work, against the faster of warm scikit-learn and dask-ml."""
+"""Searches that were picked to show each rule, against the faster of scikit-learn and dask-ml."""
 
 import contextlib
 import importlib.util
 import statistics
 
+import imblearn.pipeline
 import numpy as np
-from lightgbm import LGBMClassifier, LGBMRegressor
+from imblearn.over_sampling import SMOTE
+from lightgbm import LGBMRegressor
 from sklearn import datasets, ensemble
+from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.decomposition import PCA
 from sklearn.feature_extraction.text import TfidfVectorizer
-from sklearn.feature_selection import SelectKBest
-from sklearn.linear_model import LogisticRegression, Ridge, RidgeClassifier
+from sklearn.impute import KNNImputer
+from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.model_selection import KFold, LeaveOneOut
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.naive_bayes import MultinomialNB
-from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
+from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVC, SVR
+from sklearn.svm import SVC
 from sklearn.tree import DecisionTreeClassifier
 
 from common import docstrings, main, mnist, ratio, show, target
@@ -34,7 +38,7 @@ def pipeline(**steps):
     return Pipeline(list(steps.items()))
 
 
-def headline_searches():
+def best_cases():
     X, y = mnist()
     digits = datasets.load_digits(return_X_y=True)
     table = datasets.make_friedman1(8645, 12, noise=1, random_state=0)
@@ -76,46 +80,54 @@ def headline_searches():
     }
 
 
-def other_searches():
-    binary = datasets.make_classification(4000, 40, n_informative=12, flip_y=0.05, random_state=1)
-    curved = datasets.make_friedman1(2000, noise=1, random_state=1)
-    blobs = datasets.make_blobs(8000, centers=[[0, 0], [9, 9]], random_state=1)
-    digits, several = datasets.load_digits(return_X_y=True), ["roc_auc", "f1", "accuracy"]
-    trees = ensemble.ExtraTreesClassifier(random_state=0)
+def composite_searches():
+    X, y = datasets.make_classification(3000, 30, n_informative=10, weights=[0.8], random_state=1)
+    digits, curved = (
+        datasets.load_digits(return_X_y=True),
+        datasets.make_friedman1(1500, random_state=1),
+    )
+    trees = {"n_estimators": [10, 20, 40], "max_depth": [10, 20, None]}
+    forest, halves = ensemble.RandomForestRegressor(random_state=0), (slice(10), slice(10, 30))
+    branches = [("near", KNNImputer(), halves[0]), ("pca", PCA(random_state=0), halves[1])]
+    gappy = np.where(
+        (np.random.default_rng(0).random(X.shape) < 0.05) & (np.arange(30) < 10), np.nan, X
+    )
     return {
-        "selector, extra trees; 3 metrics": Workload(
-            pipeline(scale=StandardScaler(), pick=SelectKBest(), trees=trees),
-            *(*binary, FIVE),
-            {"pick__k": [10, 20], "trees__n_estimators": [10, 20, 40, 80]},
-            several,
+        "SMOTE, forest; a function as scorer": Workload(
+            imblearn.pipeline.make_pipeline(
+                SMOTE(random_state=0), ensemble.RandomForestClassifier(random_state=0)
+            ),
+            *(X[:1500], y[:1500], FIVE),
+            {f"randomforestclassifier__{name}": values for name, values in trees.items()},
+            lambda model, X, y: np.mean(model.predict(X) == y),
+        ),
+        "column branches, logistic": Workload(
+            pipeline(columns=ColumnTransformer(branches), model=LogisticRegression()),
+            *(gappy, y, FIVE, {"columns__pca__n_components": [2, 5, 10, 15, 20]}, "roc_auc"),
+        ),
+        "tokens across min_df and max_df": Workload(
+            pipeline(words=TfidfVectorizer(ngram_range=(1, 2)), model=MultinomialNB()),
+            *(*docstrings(), FIVE, {"words__min_df": [1, 2, 5], "words__max_df": [0.5, 1.0]}),
+        ),
+        "one-vs-rest SVC, three kernels": Workload(
+            OneVsRestClassifier(SVC()),
+            *(
+                *digits,
+                FIVE,
+                {"estimator__kernel": ["linear", "poly", "rbf"], "estimator__C": [1, 10]},
+            ),
+        ),
+        "transformed target, forest": Workload(
+            TransformedTargetRegressor(forest, func=np.log1p, inverse_func=np.expm1),
+            *(*curved, FIVE, {f"regressor__{name}": values for name, values in trees.items()}),
         ),
         "histogram boosting; AUC": Workload(
             ensemble.HistGradientBoostingClassifier(),
-            *(*binary, FIVE, {"max_iter": [20, 40, 60, 80, 100]}, "roc_auc"),
+            *(X, y, FIVE, {"max_iter": [20, 40, 60], "learning_rate": [0.05, 0.2]}, "roc_auc"),
         ),
-        "LightGBM; 3 metrics": Workload(
-            LGBMClassifier(n_jobs=1, verbose=-1),
-            *(*binary, FIVE, {"n_estimators": [20, 40, 60, 80, 100]}, several),
-        ),
-        "neighbours; 3 metrics": Workload(
-            KNeighborsClassifier(), *binary, FIVE, {"n_neighbors": range(1, 60, 3)}, several
-        ),
-        "neighbours with ties (digits)": Workload(
-            KNeighborsClassifier(), *digits, FIVE, {"n_neighbors": range(1, 21), "weights": WEIGHTS}
-        ),
-        "neighbours, regression": Workload(
-            KNeighborsRegressor(), *curved, FIVE, {"n_neighbors": range(1, 21), "p": [1, 2]}
-        ),
-        "SVC; AUC": Workload(
-            SVC(), *binary, FIVE, {"C": [0.1, 1, 10], "gamma": [0.003, 0.01]}, "roc_auc"
-        ),
-        "SVC, easy and narrow": Workload(SVC(), *blobs, FIVE, {"C": [1, 10, 100, 1000]}),
-        "SVR": Workload(SVR(), *curved, FIVE, {"C": [1, 3, 10], "epsilon": [0.1, 0.5, 1]}),
-        "exact PCA, ridge classes; AUC": Workload(
-            pipeline(pca=PCA(), model=RidgeClassifier()),
-            *(*binary, FIVE),
-            {"pca__n_components": [5, 10, 20, 30], "model__alpha": np.logspace(-1, 4, 6)},
-            "roc_auc",
+        "neighbours on yes-or-no columns": Workload(
+            pipeline(scale=StandardScaler(), model=KNeighborsClassifier()),
+            *(X[:, :18] > 0, y, FIVE, {"model__n_neighbors": [3, 5, 7, 9, 11]}),
         ),
     }
 
@@ -150,15 +162,15 @@ def time_all(title, jobs, *, dask_ml):
     return ratios
 
 
-def headline():
-    ratios = time_all("Searches", headline_searches(), dask_ml=True)
-    target("geometric mean of the searches", statistics.geometric_mean(ratios), at_least=5)
+def best():
+    ratios = time_all("Best cases", best_cases(), dask_ml=True)
+    target("geometric mean of the best cases", statistics.geometric_mean(ratios), at_least=5)
     target("the least of them", min(ratios), at_least=2)
 
 
 def extremes():
     linear = datasets.make_regression(3000, 20, noise=10, random_state=0)
-    grid = {"max_depth": [4, 8, 12, 16, None], "min_samples_leaf": [1, 5]}
+    grid = {"min_samples_leaf": [1, 2, 3, 5, 8]}
     jobs = {
         "leave-one-out ridge": Workload(
             Ridge(), *linear, LeaveOneOut(), None, "neg_mean_squared_error"
@@ -172,11 +184,10 @@ def extremes():
     target("nothing to share", unshared, at_least=0.95)
 
 
-def others():
-    ratios = time_all("Other grids, data and metrics", other_searches(), dask_ml=False)
-    print(f"Geometric mean: {statistics.geometric_mean(ratios):.1f}x")
-    target("the least of the others", min(ratios), at_least=0.95)
+def composites():
+    ratios = time_all("Inside pipelines and wrappers", composite_searches(), dask_ml=False)
+    target("the least of the composites", min(ratios), at_least=1)
 
 
 if __name__ == "__main__":
-    main(headline, extremes, others)
+    main(best, extremes, composites)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import pickle
 import subprocess
@@ -36,33 +37,40 @@ class Timing(NamedTuple):
 
 
 def measure(side: Side, environment: dict[str, str] | None = None) -> Timing:
+    return Timing(*in_fresh_process(functools.partial(_time_here, side), environment))
+
+
+def in_fresh_process(work: Callable[[], Any], environment: dict[str, str] | None = None) -> Any:
     with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "side.pickle")
+        path = Path(folder, "work.pickle")
         with path.open("wb") as file:
             pickle.dump(sys.path, file)
-            Pickler(file).dump(side)
+            Pickler(file).dump(work)
         command = [sys.executable, "-m", __name__, str(path)]
         child = subprocess.run(
             command, env=os.environ | (environment or {}), capture_output=True, text=True
         )
         if child.returncode:
             raise RuntimeError(f"The timed job failed: {child.stderr.strip()[-1500:]}")
-        return Timing(*pickle.loads(path.read_bytes()))
+        return pickle.loads(path.read_bytes())
 
 
-def _time_here(path: Path) -> None:
-    with path.open("rb") as file:
-        sys.path[:] = pickle.load(file)
-        side = pickle.load(file)
+def _time_here(side: Side) -> tuple[float, float, np.ndarray]:
     seconds: list[float] = []
     with side() as job:
         while len(seconds) <= _MOST_WARM_RUNS and sum(seconds[1:]) < _WARM_SECONDS:
             started = time.perf_counter()
             scores = job()
             seconds.append(time.perf_counter() - started)
-    timing = seconds[0], float(np.median(seconds[1:])), np.asarray(scores, dtype=float)
-    path.write_bytes(pickle.dumps(timing))
+    return seconds[0], float(np.median(seconds[1:])), np.asarray(scores, dtype=float)
+
+
+def _work_here(path: Path) -> None:
+    with path.open("rb") as file:
+        sys.path[:] = pickle.load(file)
+        work = pickle.load(file)
+    path.write_bytes(pickle.dumps(work()))
 
 
 if __name__ == "__main__":
-    _time_here(Path(sys.argv[1]))
+    _work_here(Path(sys.argv[1]))
