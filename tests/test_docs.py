@@ -24,6 +24,7 @@ EXAMPLES = {
     "pytorch_early_stopping": r"accuracy +0\.9",
     "train_validation_test": r"1 fold \(Holdout\)",
 }
+LONG = ("cross_validation_loss", "digits", "keras_iris", "optuna_pruning")
 
 
 def blocks(page, language):
@@ -36,7 +37,13 @@ def python(*arguments, folder):
     return done.stdout
 
 
-@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/*.py")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=path.stem, marks=[pytest.mark.heavy] * (path.stem in LONG))
+        for path in sorted(ROOT.glob("examples/*.py"))
+    ],
+)
 def test_example(path, tmp_path):
     for framework in re.findall(r"^import (keras|torch)", path.read_text(), re.MULTILINE):
         if importlib.util.find_spec(framework) is None:
