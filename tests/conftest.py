@@ -10,15 +10,23 @@ os.environ["FOLDPAR_STRICT_SHARING"] = "1"
 # Set before the libraries load. Idle threads that spin would starve the tests that run alongside.
 os.environ.update(OMP_WAIT_POLICY="PASSIVE", OPENBLAS_THREAD_TIMEOUT="4")
 
+SLOW_FILES = ("test_clusters", "test_command", "test_faults", "test_workers")
+
 
 def pytest_addoption(parser):
-    parser.addoption("--quick", action="store_true", help="leave out the tests marked slow")
+    parser.addoption("--quick", action="store_true", help="leave out Dask and the slow tests")
+
+
+def _is_slow(item):
+    parameters = getattr(getattr(item, "callspec", None), "params", {})
+    on_dask = "dask" in (parameters.get("backend"), parameters.get("workers"))
+    return bool(item.get_closest_marker("slow")) or on_dask or item.path.stem in SLOW_FILES
 
 
 def pytest_collection_modifyitems(config, items):
     if config.getoption("--quick"):
-        config.hook.pytest_deselected(items=[e for e in items if e.get_closest_marker("slow")])
-        items[:] = [each for each in items if not each.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=list(filter(_is_slow, items)))
+        items[:] = [each for each in items if not _is_slow(each)]
 
 
 @pytest.fixture(autouse=True)
