@@ -137,7 +137,7 @@ def test_a_busy_scheduler_is_waited_for(monkeypatch, capsys):
     assert "Waiting for the scheduler" in capsys.readouterr().err
 
 
-def test_the_time_limit_holds_when_a_worker_is_frozen(tmp_path):
+def test_the_time_limit_holds_when_the_worker_that_has_the_data_is_frozen(tmp_path):
     def train(fold):
         with contextlib.suppress(FileExistsError):
             (tmp_path / "once").touch(exist_ok=False)
@@ -146,8 +146,10 @@ def test_the_time_limit_holds_when_a_worker_is_frozen(tmp_path):
 
     with CommandLineCluster(tmp_path) as cluster:
         cluster.add_worker(), cluster.add_worker()
-        executor = foldpar.Executor(cluster.address, fold_timeout=1)
-        assert foldpar.run_folds(train, ROWS, executor=executor).mean == 1
+        with Client(cluster.address, set_as_default=False) as client:
+            client.wait_for_workers(2)
+            executor = foldpar.Executor(client, fold_timeout=1, n_jobs=1)
+            assert foldpar.run_folds(train, LARGE, executor=executor).mean == 1
 
 
 def test_large_results_pass_once_through_a_small_worker(tmp_path):

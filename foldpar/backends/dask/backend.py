@@ -6,6 +6,7 @@ import asyncio
 import concurrent.futures
 import contextlib
 import errno
+import functools
 import json
 import os
 import pickle
@@ -233,15 +234,15 @@ class DaskBackend(Backend):
             "devices": None if self._policy.devices is None else list(self._policy.devices),
         }
         # Loose restrictions let it leave a worker that others keep busy, but would waive the GPU.
-        where = (
-            {"resources": {"GPU": 1}} if self._uses_resources() else {"allow_other_workers": True}
-        )
+        loose = {"allow_other_workers": not self._frozen}
+        where = {"resources": {"GPU": 1}} if self._uses_resources() else loose
+        check = functools.partial(self._check_on, sent, inbox, frozenset(self._frozen))
         sending = unattended(self._uploads.deliveries(payloads, worker))
         while not (await asyncio.wait([sending], timeout=WATCH_SECONDS))[0]:
-            self._check_on(worker, batch)
+            check(is_done=False)
         function = "foldpar.backends.dask.worker:run"
         task = self.cluster.submit(function, request, sending.result(), workers=[worker], **where)
-        reply = await self.cluster.result(task, lambda: self._check_on(worker, batch))
+        reply = await self.cluster.result(task, check)
         _check_versions(reply, dask_worker.versions())
         if reply["worker"] == worker:
             self._uploads.note(worker, payloads, arrived="ending" in reply)
@@ -267,15 +268,22 @@ class DaskBackend(Backend):
         if inbox.begun_at is None and (when := await self.cluster.begun_at(name)):
             inbox.begun_at = time.monotonic() - max(time.time() - when, 0)
 
-    def _check_on(self, worker: str, batch: Batch) -> None:
-        if self._sent[batch.id].is_cancelled:
+    def _check_on(
+        self, sent: _SentBatch, inbox: Inbox, frozen_before: frozenset[str], is_done: bool
+    ) -> None:
+        worker, limit = inbox.worker, sent.batch.time_limit
+        if limit and self._listener.silence_of(worker) > limit + _FROZEN_SECONDS:
+            self._frozen.add(worker)
+            self._uploads.forget()  # it may hold the only copy
+            raise _Frozen("the worker does not answer")
+        if is_done:  # the reply is on its way, perhaps from another worker
+            return
+        if sent.is_cancelled:
             raise _Cancelled
         if worker not in self.cluster.members:
             raise ConnectionError("the worker left")
-        limit = batch.time_limit
-        if limit and self._listener.silence_of(worker) > limit + _FROZEN_SECONDS:
-            self._frozen.add(worker)
-            raise _Frozen("the worker does not answer")
+        if not inbox.n_pieces and self._frozen - frozen_before:
+            raise ConnectionError("its task or its data may be on a worker that has frozen")
 
     def _loss(self, sent: _SentBatch, inbox: Inbox, error: BaseException) -> Ended:
         batch, slots = sent.batch, sum(self._slots_by_worker().values())

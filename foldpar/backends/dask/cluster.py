@@ -75,13 +75,15 @@ class Cluster:
         key, nobody = f"foldpar-run-{uuid.uuid4().hex}", {"foldpar-wants-more-workers": 1}
         return self.client.submit(int, key=key, resources=nobody)
 
-    async def result(self, future: Any, check: Callable[[], None]) -> Any:
-        """Wait for a task, and release it. Cancelling this, or an error from `check`, stops it."""
+    async def result(self, future: Any, check: Callable[[bool], None]) -> Any:
+        """Wait for a task, and release it. Cancelling this, or an error from `check`, stops it.
+
+        `check` is told whether the task is done.
+        """
         fetching = unattended(future)
         try:
             while not (await asyncio.wait([fetching], timeout=WATCH_SECONDS))[0]:
-                if not future.done():
-                    check()
+                check(future.done())
             with import_errors_explained():
                 return fetching.result()
         finally:

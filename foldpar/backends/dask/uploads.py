@@ -65,11 +65,15 @@ class Uploads:
         if arrived:
             _held_by[worker].update(payload.token for payload in payloads)
 
-    def release(self) -> None:
+    def forget(self) -> None:
         """What is still on its way is released on arrival: cancelling would strand it there."""
-        self._is_closed = True
-        for sending in self._scattered.values():
+        while self._scattered:
+            _, sending = self._scattered.popitem()
             sending.add_done_callback(lambda sent: _is_lost(sent) or sent.result()[0].release())
+
+    def release(self) -> None:
+        self._is_closed = True
+        self.forget()
 
 
 def _is_lost(sending: asyncio.Future[Any]) -> bool:
