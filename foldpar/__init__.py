@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from foldpar.api.curves import validation_curve as validation_curve
     from foldpar.api.functions import run_folds as run_folds
     from foldpar.api.functions import search_folds as search_folds
+    from foldpar.api.loading import load as load
     from foldpar.api.permutation import permutation_test_score as permutation_test_score
     from foldpar.api.predictions import cross_val_predict as cross_val_predict
     from foldpar.api.search import GridSearchCV as GridSearchCV
@@ -26,7 +27,7 @@ if TYPE_CHECKING:
     from foldpar.extensions.splitters import Bootstrap as Bootstrap
     from foldpar.extensions.splitters import Holdout as Holdout
     from foldpar.planning.executor import Executor as Executor
-    from foldpar.recipes.function import Fold as Fold
+    from foldpar.recipes.fold import Fold as Fold
     from foldpar.results.cv_result import CVResult as CVResult
 
 # Names load on first use, so that workers and `foldpar --help` start quickly.
@@ -36,7 +37,7 @@ _PUBLIC = {
     "CheckpointError": "checkpoint.file",
     "EarlyStoppingEstimator": "extensions.early_stopping",
     "Executor": "planning.executor",
-    "Fold": "recipes.function",
+    "Fold": "recipes.fold",
     "GridSearchCV": "api.search",
     "Holdout": "extensions.splitters",
     "RandomizedSearchCV": "api.search",
@@ -46,6 +47,7 @@ _PUBLIC = {
     "cross_val_score": "api.validation",
     "cross_validate": "api.validation",
     "learning_curve": "api.curves",
+    "load": "api.loading",
     "log_predictive_density": "extensions.density",
     "permutation_test_score": "api.permutation",
     "run_folds": "api.functions",
@@ -53,7 +55,15 @@ _PUBLIC = {
     "validation_curve": "api.curves",
 }
 _ONLY_IN_PICKLES = {
-    "records": ("Failure", "FoldRecord", "FoldWarning", "NoScoreError", "RunSummary"),
+    "records": (
+        "Failure",
+        "FoldRecord",
+        "FoldWarning",
+        "NoScoreError",
+        "ResultFolder",
+        "RunSummary",
+    ),
+    "scratch": ("TemporaryFolder",),
     "report.document": ("Document", "Grid"),
     "results.comparison": ("Comparison",),
     "results.cv_result": ("Scale",),

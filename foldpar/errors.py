@@ -21,3 +21,7 @@ class CannotTravel(pickle.PicklingError):
 
 class StaleWorker(BaseException):
     """What this process has loaded cannot be undone, so the batch needs a new one."""
+
+
+class Cancelled(BaseException):
+    """Ends a fit that nobody wants any more, from inside a report or a save."""

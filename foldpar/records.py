@@ -2,18 +2,65 @@
 
 from __future__ import annotations
 
+import os
+import stat
 import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass, field, fields
 from operator import attrgetter
+from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+from foldpar.scratch import TemporaryFolder
 from foldpar.stored_names import stored
 
 Scores = float | dict[str, float]
+Key = tuple[int, int]  # a candidate and a split
+History = list[dict[str, float]]  # what a fit has reported, step by step
 
 # A fit that calls sys.exit() has failed; it must not end the process that runs it.
 FIT_ERRORS = (Exception, SystemExit)
+
+
+class FileEntry(NamedTuple):
+    """A file, a folder or a link in a fit's folder."""
+
+    mode: int
+    content: str = ""  # a file's digest, or a link's target
+    size: int = 0
+    mtime_ns: int = 0
+
+    def create(self, path: Path) -> None:
+        """With nothing in it."""
+        if stat.S_ISLNK(self.mode):
+            path.symlink_to(self.content)
+        elif stat.S_ISDIR(self.mode):
+            path.mkdir()
+        else:
+            path.touch()
+
+    def finish(self, path: Path) -> None:
+        if stat.S_ISREG(self.mode):
+            os.utime(path, ns=(self.mtime_ns, self.mtime_ns))
+            path.chmod(stat.S_IMODE(self.mode))
+
+    def matches(self, path: Path) -> bool:
+        return path.is_file() and path.stat().st_size == self.size
+
+
+Files = dict[str, FileEntry]  # by relative path, each folder before what is in it
+
+
+@stored
+class ResultFolder(NamedTuple):
+    """A folder inside a checkpoint, or inside a temporary one that it keeps alive."""
+
+    root: Path | TemporaryFolder
+    name: str
+
+    @property
+    def path(self) -> Path:
+        return (self.root if isinstance(self.root, Path) else self.root.path) / self.name
 
 
 @stored
@@ -65,14 +112,29 @@ class Failure:
         text = "".join(traceback.format_exception(error))
         return cls(fold, "error", message, text, stage, exception=error)
 
+    @classmethod
+    def of_a_part(cls, error: BaseException, fold: int, spared: Iterable[str]) -> Failure:
+        """Something was wrong with what a function left behind, but not with these scores."""
+        failure = cls.of(error, fold, "score")
+        failure.spared = tuple(spared)
+        return failure
+
 
 @stored
 class NoScoreError(ValueError):
-    """Every fit failed, or no candidate of a search has a score."""
+    """Every fit failed, or no candidate of a search has a score.
 
-    def __init__(self, message: str, failures: Iterable[Failure | None] = ()) -> None:
+    Attributes
+    ----------
+    folds : list of FoldRecord
+        With their histories, folders and kept objects.
+    failures : list of Failure
+    """
+
+    def __init__(self, message: str, folds: Iterable[FoldRecord] = ()) -> None:
         super().__init__(message)
-        self.failures = [each for each in failures if each]
+        self.folds = list(folds)
+        self.failures = [each.failure for each in self.folds if each.failure]
 
 
 @stored
@@ -98,6 +160,10 @@ class FoldRecord:
     failure : Failure or None
     reused : bool
         Whether it was read from a checkpoint.
+    history : list of dict
+        What the function passed to `Fold.report`, step by step.
+    pruned : bool
+        Whether it was stopped, or never begun, because its candidate was hopeless.
     """
 
     candidate: int
@@ -116,6 +182,9 @@ class FoldRecord:
     params: Any = None
     reused: bool = False
     was_random: bool = field(default=False, repr=False)  # known only with a checkpoint
+    history: History = field(default_factory=list, repr=False)
+    folder: ResultFolder | None = field(default=None, repr=False)
+    pruned: bool = field(default=False, repr=False)
 
     @property
     def scores(self) -> dict[str, float]:
@@ -131,6 +200,14 @@ class FoldRecord:
     def kept(self) -> dict[str, Any]:
         """What the function passed to `Fold.keep`."""
         return (self.extras or {}).get("kept", {})
+
+    @property
+    def dir(self) -> Path | None:
+        """The final content of `Fold.dir`, if it was used; after a crash, its last save.
+
+        It is in the checkpoint, or else lasts as long as this record.
+        """
+        return self.folder.path if self.folder else None
 
     def has_failed(self, metric: str) -> bool:
         """Whether this metric's score is only a stand-in for one that could not be had."""

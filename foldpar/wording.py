@@ -43,3 +43,7 @@ def settings(params: dict[str, Any]) -> str:
 def listed(items: list[str], most: int = 3) -> str:
     items = items if len(items) <= most else [*items[:most], f"{len(items) - most:,} more"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def reported(numbers: dict[str, float]) -> str:
+    return ", ".join(f"{name} {setting(value)}" for name, value in numbers.items())

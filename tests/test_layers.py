@@ -10,7 +10,7 @@ import foldpar
 
 ROOT = Path(__file__).parents[1] / "foldpar"
 LEAVES = {"errors", "internals", "late_imports", "machine", "randomness", "records", "splits"}
-LEAVES |= {"stored_names", "types", "wording"}
+LEAVES |= {"scratch", "stored_names", "types", "wording"}
 
 
 def documented_imports():
@@ -48,7 +48,7 @@ def test_the_engine_knows_no_backend_and_no_estimator():
     used = {each for module in graph if module.startswith("engine.") for each in graph[module]}
     assert {each for each in used if each.startswith(("backends.", "tasks."))} == {
         *("backends.protocol", "tasks.caller_config", "tasks.data", "tasks.job"),
-        *("tasks.recipe", "tasks.runner"),
+        *("tasks.leaving", "tasks.line", "tasks.recipe", "tasks.runner"),
     }
 
 

@@ -152,3 +152,17 @@ def test_every_name_of_format_1_is_served():
 def test_stored_scores_that_a_fix_changes_are_not_reused(folder, monkeypatch):
     monkeypatch.setattr(format_1, "_SHARED_WRONGLY", ("Ridge",))
     assert CALLS["search"](folder).result().run.n_reused == 0
+
+
+def test_the_runs_of_format_1_can_be_loaded(folder, saved, monkeypatch):
+    for name in ("Epoch", "hundred"):
+        monkeypatch.delattr(sys.modules["__main__"], name)
+    before, runs = (folder / "checkpoint.sqlite").read_bytes(), foldpar.load(folder)
+    assert sum(len(each.to_frame()) for each in runs) >= 40
+    search = next(each for each in runs if each.title == "Ridge" and len(each.params) == 3)
+    assert search.result().mean == saved["search"].best_score_
+    assert search.result().folds[0].params == saved["search"].best_params_
+    assert "No interval" in repr(search.result())
+    tuned = next(each for each in runs if each.params[-1] == {"rate": 2})
+    assert list(tuned.result().folds[1].kept["weights"]) == [1, 2, 3]
+    assert (folder / "checkpoint.sqlite").read_bytes() == before

@@ -79,6 +79,9 @@ class InProcessFirstBackend(Backend):
         else:
             (self._caller if batch == self._caller_has else self._workers).cancel(batch)
 
+    def answer(self, batch: int, content: object) -> None:
+        self._workers.answer(batch, content)
+
     def poll(self, timeout: float) -> list[Event]:
         if self._caller_has is None and self._queued:
             self._begin_next()

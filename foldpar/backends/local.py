@@ -114,6 +114,10 @@ class LocalBackend(Backend):
             self._waiting.remove(waiting[0])
             self._never_begun.append(Ended(batch, "done"))
 
+    def answer(self, batch: int, content: object) -> None:
+        if batch in self._running:
+            self._running[batch].answer(pickle.dumps(content, protocol=5))
+
     def _start_waiting(self) -> None:
         while self._waiting:
             batch = self._waiting[0]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from foldpar.inputs.stamps import Input, first_changed
+from foldpar.tasks.line import Told
 from foldpar.transport.payload import Payload
 
 WORKER_NAME = "foldpar-worker"  # of a worker's process
@@ -20,10 +21,11 @@ class Batch(NamedTuple):
     threads: int
     time_limit: float | None  # between one yield and the next
     seconds_left: float | None  # estimated, for all the work that is waiting
+    hear: Callable[[Told], Any]  # for a fit in the caller, whose line cannot wait for `poll`
 
 
 class Message(NamedTuple):
-    """Something that a batch yielded, printed or logged."""
+    """Something that a batch yielded, printed, logged or told."""
 
     batch: int
     worker: str
@@ -72,6 +74,10 @@ class Backend(Protocol):
 
     def cancel(self, batch: int) -> None:
         """Stop it soon. It still ends with an event, and as "done"."""
+
+    def answer(self, batch: int, content: object) -> None:
+        """Answer the question that a batch has sent as a `Message`."""
+        return None
 
     def poll(self, timeout: float) -> list[Event]:
         """Wait for events, for about `timeout` seconds at most."""

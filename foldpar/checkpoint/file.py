@@ -34,12 +34,17 @@ _TABLES = {
     "PRIMARY KEY (name, position)",
     "draws": "name BLOB PRIMARY KEY, state TEXT, checksum INTEGER",
     "runs": "name BLOB PRIMARY KEY, context BLOB, description TEXT, checksum INTEGER",
-    "attempts": "context BLOB, attempt BLOB, dependencies TEXT, checksum INTEGER, "
-    "PRIMARY KEY (context, attempt)",
-    "inputs": "attempt BLOB, position INTEGER, content BLOB, checksum INTEGER, "
-    "PRIMARY KEY (attempt, position)",
+    "calls": "context BLOB, call BLOB, dependencies TEXT, checksum INTEGER, "
+    "PRIMARY KEY (context, call)",
+    "inputs": "call BLOB, position INTEGER, content BLOB, checksum INTEGER, "
+    "PRIMARY KEY (call, position)",
+    "unfinished": "context BLOB, candidate BLOB, fold BLOB, state TEXT, checksum INTEGER, "
+    "PRIMARY KEY (context, candidate, fold)",
+    "reports": "context BLOB, candidate BLOB, fold BLOB, start INTEGER, steps TEXT, "
+    "checksum INTEGER, PRIMARY KEY (context, candidate, fold, start)",
 }
-_SINCE_FORMAT_2 = ("attempts", "inputs")  # an older file gets them with its next write
+_SINCE_FORMAT_2 = ("calls", "inputs", "unfinished", "reports")  # added at an old file's next write
+_DELETING = "not in "  # before a table's name
 
 Row = tuple[Any, ...]
 _log = logging.getLogger("foldpar")
@@ -105,22 +110,26 @@ class CheckpointFile:
         except sqlite3.OperationalError:
             return  # another run has just moved its rows in
         with contextlib.closing(database):
-            found = ((table, self._select(database, table, {})) for table in _TABLES)
+            tables = _TABLES.keys() & _tables_of(database)
+            found = ((table, self._select(database, table, {})) for table in tables)
             self._set_aside[path] = [(table, row) for table, rows in found for row in rows]
 
     def read(self, table: str, **equal: bytes) -> list[Row]:
         """The rows whose leading columns have these values."""
         with self._lock, self._explained():
-            is_there = table not in _SINCE_FORMAT_2 or table in _tables_of(self._database)
-            rows = self._select(self._database, table, equal) if is_there else []
+            rows = self._select(self._database, table, equal) if self._has_table(table) else []
             return rows + self._select_set_aside(table, equal)
 
     def has(self, table: str, **equal: bytes) -> bool:
         """Whether `read` would find any."""
         with self._lock, self._explained():
             query = f"SELECT 1 FROM {table} WHERE {_condition(equal)} LIMIT 1"
-            found = self._database.execute(query, tuple(equal.values())).fetchall()
+            values = tuple(equal.values())
+            found = self._has_table(table) and self._database.execute(query, values).fetchall()
             return bool(found or self._select_set_aside(table, equal))
+
+    def _has_table(self, table: str) -> bool:
+        return table not in _SINCE_FORMAT_2 or table in _tables_of(self._database)
 
     def _select_set_aside(self, table: str, equal: dict[str, Any]) -> list[Row]:
         aside = (each for some in self._set_aside.values() for each in some)
@@ -139,6 +148,10 @@ class CheckpointFile:
         if self._error:
             raise self._error
         self._waiting.append((table, row))
+
+    def delete(self, table: str, context: bytes, candidate: bytes, fold: bytes) -> None:
+        """The rows of one fit. Readers must cope with those that a killed run leaves."""
+        self.write(_DELETING + table, context, candidate, fold)
 
     def fitting(self, pickled: bytes) -> bytes:
         """A value that fits a column: the pickle, or its name once it is written in pieces."""
@@ -245,6 +258,10 @@ def _insert(database: sqlite3.Connection, rows: list[tuple[str, Row]]) -> None:
             database.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
             database.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
         for table, row in rows:
+            if table.startswith(_DELETING):
+                place = "context = ? AND candidate = ? AND fold = ?"
+                database.execute(f"DELETE FROM {table.removeprefix(_DELETING)} WHERE {place}", row)
+                continue
             query = f"INSERT OR REPLACE INTO {table} VALUES ({'?, ' * len(row)}?)"
             database.execute(query, (*row, _checksum(row)))
 

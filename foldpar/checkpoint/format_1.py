@@ -10,14 +10,16 @@ from typing import Any
 import numpy as np
 
 from foldpar.checkpoint.keys import KEY_BYTES, KeyMaker, library_context
-from foldpar.checkpoint.runs import StoredRun
+from foldpar.checkpoint.runs import RunDescription
 from foldpar.project.patches import is_patched
 from foldpar.tasks.job import Job
 
 _SHARED_WRONGLY = ("AdaBoost", "Bagging", "IterativeImputer", "KernelRidge", "LGBM")
 
 
-def keys_of(job: Job, maker: KeyMaker, runs: list[StoredRun]) -> tuple[bytes, list[bytes | None]]:
+def keys_of(
+    job: Job, maker: KeyMaker, runs: list[RunDescription]
+) -> tuple[bytes, list[bytes | None]]:
     """The context, and each candidate's key or None."""
 
     def digest(obj: Any) -> bytes:

@@ -183,12 +183,16 @@ def bench(
 
 
 @app.command()
-def status(checkpoint: Annotated[Path, typer.Argument(help="A checkpoint directory.")]) -> None:
+def status(
+    checkpoint: Annotated[Path, typer.Argument(help="A checkpoint directory.")],
+    as_json: Annotated[bool, Option("--json", help="Print one line of JSON.")] = False,
+    watch: Annotated[bool, Option("--watch", help="Keep it up to date, until Ctrl-C.")] = False,
+) -> None:
     """Show what a checkpoint holds so far. Its run may still be going."""
     with _explained():
         from foldpar.cli.status import status_command
 
-        status_command(checkpoint)
+        status_command(checkpoint, is_json=as_json, watches=watch)
 
 
 def _say(text: str) -> None:

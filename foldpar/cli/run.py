@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import json
 import math
 import os
 import sys
@@ -16,6 +15,7 @@ import pandas as pd
 from sklearn.base import clone
 
 import foldpar
+from foldpar.cli.json_output import as_json
 from foldpar.cli.models import Model, prepare
 from foldpar.cli.problem import Problem
 from foldpar.records import Failure
@@ -43,7 +43,7 @@ def run_command(options: Any) -> bool:
         print(*map(plain, problem.notes), "", sep="\n", flush=True)
         outcome = _Job(problem, scoring, executor, options).run(models)
     if options.as_json:
-        print(json.dumps(_as_json(outcome, problem, options), indent=2))
+        print(as_json(_facts(outcome, problem, options), indent=2))
     else:
         print(str(outcome.shown).replace(WHERE_TRACEBACKS_ARE, "--json gives the tracebacks."))
     if options.predictions:
@@ -198,35 +198,22 @@ def _metrics(result: CVResult) -> dict[str, Any]:
     return metrics
 
 
-def _as_json(outcome: Outcome, problem: Problem, options: Any) -> Any:
+def _facts(outcome: Outcome, problem: Problem, options: Any) -> Any:
     name, result = next(iter(outcome.results.items()))
-    return _json_ready(
-        {
-            "model": name,
-            "metrics": _metrics(result),
-            **outcome.details,
-            "failures": [
-                {key: getattr(each, key) for key in ("fold", "kind", "message", "traceback")}
-                for each in outcome.failures
-            ],
-            "rows": len(problem.y),
-            "rows_without_target": len(problem.lines) - len(problem.y),
-            "task": "classes" if problem.has_classes else "numbers",
-            "random_state": options.random_state,
-            "run": asdict(result.run),
-        }
-    )
-
-
-def _json_ready(value: Any) -> Any:
-    """JSON has no NaN, and no sets or the like."""
-    if type(value) is dict:
-        return {str(key): _json_ready(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_json_ready(each) for each in value]
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    return value if isinstance(value, int | str | None) else repr(value)
+    return {
+        "model": name,
+        "metrics": _metrics(result),
+        **outcome.details,
+        "failures": [
+            {key: getattr(each, key) for key in ("fold", "kind", "message", "traceback")}
+            for each in outcome.failures
+        ],
+        "rows": len(problem.y),
+        "rows_without_target": len(problem.lines) - len(problem.y),
+        "task": "classes" if problem.has_classes else "numbers",
+        "random_state": options.random_state,
+        "run": asdict(result.run),
+    }
 
 
 def _save(table: pd.DataFrame, path: Path) -> None:

@@ -9,8 +9,19 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from foldpar.engine.plans import Cancel, FirstDone, Future, Key, Plan, Records, Request, Submit
-from foldpar.records import FoldRecord
+from foldpar.engine.plans import (
+    Cancel,
+    FirstDone,
+    Future,
+    Listen,
+    News,
+    Plan,
+    Prune,
+    Records,
+    Request,
+    Submit,
+)
+from foldpar.records import FoldRecord, Key
 from foldpar.tasks.job import Job
 
 
@@ -23,6 +34,9 @@ class Fitter(Protocol):
         """Of these candidates on these splits, the fits that are not `known`."""
 
     def withdraw(self, job: Job, keys: set[Key]) -> None: ...
+
+    def prune(self, job: Job, keys: set[Key]) -> None:
+        """Withdraw them, and deliver a record for each."""
 
 
 @dataclass(eq=False)
@@ -50,6 +64,7 @@ class _Ledger:
 
     records: Records = field(default_factory=dict)
     wanted_by: dict[Key, list[_OfFits]] = field(default_factory=dict)
+    news: _Tracked | None = None
 
 
 class Driver:
@@ -77,10 +92,17 @@ class Driver:
     def deliver(self, job: Job, record: FoldRecord) -> None:
         ledger, key = self._ledgers[job], (record.candidate, record.index)
         ledger.records[key] = record
+        self.tell(job, News(key, record.history, None, record))
         for future in ledger.wanted_by.pop(key, ()):
             future.result[key] = record
             future.missing.remove(key)
             if not future.missing:
+                self._end(future)
+
+    def tell(self, job: Job, news: News) -> None:
+        if future := self._ledgers[job].news:
+            future.result[news.fit] = news
+            if not future.is_done:
                 self._end(future)
 
     def _answer(self, owner: _OfPlan, request: Request) -> Future | None:
@@ -88,6 +110,13 @@ class Driver:
             return self._first_done(owner, request.futures)
         if isinstance(request, Cancel):
             return self._cancel(*request)  # type: ignore[func-returns-value]
+        if isinstance(request, Prune):
+            wanted = self._ledgers[request.job].wanted_by
+            keys = {(request.candidate, split) for split in request.job.splits}
+            return self._fitter.prune(request.job, keys & wanted.keys())  # type: ignore[func-returns-value]
+        if isinstance(request, Listen):
+            news = self._ledgers[request.job].news = _Tracked({})
+            return news
         if isinstance(request, Submit):
             owner.children.append(self._submit(*request))
         else:

@@ -3,28 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import logging
 import time
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
 from foldpar.checkpoint.store import Checkpoint
 from foldpar.engine.driver import Driver
 from foldpar.engine.outcomes import exception_of, record_of, unpickled
-from foldpar.engine.plans import Key, Plan, Result
+from foldpar.engine.plans import Plan, Result
 from foldpar.engine.progress import Progress
+from foldpar.engine.running import RunningFits
 from foldpar.engine.scheduler import ScheduledBatch, Scheduler
 from foldpar.errors import CannotTravel
 from foldpar.isolation.logs import Logged
 from foldpar.isolation.output import Printed
 from foldpar.isolation.turns import my_turn
-from foldpar.records import Failure, FoldRecord, FoldWarning, RunSummary
+from foldpar.records import Failure, FoldRecord, FoldWarning, Key, RunSummary
 from foldpar.tasks.caller_config import CallerConfig, warn_again
 from foldpar.tasks.data import Room
 from foldpar.tasks.job import Job
+from foldpar.tasks.line import Report, Told
 from foldpar.tasks.recipe import Chunks, Outcome
 from foldpar.tasks.runner import BatchRunner, Step, Task
 from foldpar.transport.payload import Payload
@@ -57,6 +60,7 @@ class Engine:
         self._scheduler, self._driver = Scheduler(self.retries), Driver(plan, self)
         with my_turn():
             self._config = CallerConfig.here(for_cluster=self.backend.is_cluster)
+        self._running = RunningFits(self.checkpoint, self.progress)
         self._code = UserCode(for_cluster=self.backend.is_cluster)
         self._is_moving = self._has_company = self._is_broken_off = False
         self._events: deque[Event] = deque()
@@ -74,6 +78,8 @@ class Engine:
             if self.checkpoint:
                 self._store_what_is_finished()
             raise
+        finally:
+            self._running.close()
         assert self._driver.root.is_done, "the plans wait for each other"
         result: Result = self._driver.root.result
         return result
@@ -89,14 +95,24 @@ class Engine:
         self._expect(job, len(candidates) * len(splits) - len(known), len(candidates) * n_later)
         found = self.checkpoint.load(job, candidates, splits) if self.checkpoint else []
         stored = {(e.candidate, e.index): e for e in found if (e.candidate, e.index) not in known}
+        if self.checkpoint and job.recipe.talks:
+            taken = known | stored.keys()
+            self._running.adopt(job, self.checkpoint.resume(job, candidates, splits, taken))
         self._queue(job, set(candidates), splits, known | stored.keys())
         for record in stored.values():
             self._deliver(job, record)
 
     def withdraw(self, job: Job, keys: set[Key]) -> None:
         self._expect(job, -len(keys), 0)
+        self._running.abandon(job, keys)
         for batch in self._scheduler.withdraw(job, keys):
             self.backend.cancel(batch)
+
+    def prune(self, job: Job, keys: set[Key]) -> None:
+        self.withdraw(job, keys)
+        self._expect(job, len(keys), 0)
+        for key in sorted(keys):
+            self._conclude(job, Outcome(*key, pruned=True), Step(), 0, "")
 
     def _expect(self, job: Job, n_more: int, n_later: int) -> None:
         self._n_asked[job] = self._n_asked.get(job, 0) + n_more
@@ -113,7 +129,8 @@ class Engine:
                 missing.setdefault(tuple(filter(None, chunks)), []).extend(some)
             for kept, its_splits in missing.items():
                 if kept:
-                    self._scheduler.add(job, job.cost_key, kept, its_splits, job.most_threads(kept))
+                    work = job, job.cost_key, kept, its_splits, job.most_threads(kept)
+                    self._scheduler.add(*work, in_split_order=job.prunes)
 
     def _store_what_is_finished(self) -> None:
         self._is_broken_off = True
@@ -186,10 +203,11 @@ class Engine:
             patience=capacity.patience,
             watches_inputs=bool(self.checkpoint and self.checkpoint.must_watch(job)),
             notes_draws=bool(self.checkpoint and self.checkpoint.draws.has_drawn_seed),
+            resumptions=self._running.resumptions(job, batch.pending) if job.recipe.talks else {},
         )
-        payloads = self._payloads_of(job)
+        payloads, hear = self._payloads_of(job), functools.partial(self._hear_at_once, batch.id)
         self.backend.submit(
-            Batch(batch.id, runner, payloads, batch.threads, limit, batch.seconds_left)
+            Batch(batch.id, runner, payloads, batch.threads, limit, batch.seconds_left, hear)
         )
 
     def _receive(self, message: Message) -> None:
@@ -197,19 +215,41 @@ class Engine:
             message.content.show(with_source=self._has_company)
         elif isinstance(message.content, Logged):
             message.content.handle()
+        elif isinstance(message.content, Told):
+            answer = self._hear(message.batch, message.content, message.worker)
+            if message.content.is_question:
+                self.backend.answer(message.batch, answer)
         else:
             self._scheduler.hear(message.batch, time.monotonic())
             self._take(message.batch, message.content, message.worker)
+
+    def _hear(self, batch: int, told: Told, worker: str) -> Any:
+        """What a withdrawn fit tells is ignored, and its questions get None."""
+        job, key = self._batches[batch].job, told.items[0].fit
+        if key not in self._scheduler.pending(batch):
+            return None
+        answer = self._running.hear(job, told.items, worker)
+        if any(isinstance(each, Report) for each in told.items):
+            self._driver.tell(job, self._running.news(job, key))
+        return answer
+
+    def _hear_at_once(self, batch: int, told: Told) -> Any:
+        answer = self._hear(batch, told, "caller")
+        self._driver.advance()
+        return answer
 
     def _take(self, batch: int, step: Step, worker: str) -> None:
         sent = self._batches[batch]
         if self.checkpoint:
             self.checkpoint.hear(step.accesses, was_random=step.was_random)
+            is_start = sent.job.recipe.talks and not step.outcomes
+            if is_start and (key := self._scheduler.current(batch)):
+                self._running.begin(sent.job, key, worker)
         for candidates, reason, is_handed_back in step.declines:
             note_unshared(self.summary, [reason])
             self._scheduler.separate(batch, candidates, step.split if is_handed_back else None)
         for position, received in enumerate(step.outcomes):
-            outcome = unpickled(received, self._code.originals)
+            outcome = unpickled(sent.job, received, self._code.originals)
             failure, seconds = outcome.failure, step.seconds / len(step.outcomes)
             alone = outcome.fit_time + outcome.score_time
             if failure and failure.stage == "setup" and isinstance(failure.exception, CannotTravel):
@@ -218,32 +258,39 @@ class Engine:
                 self._conclude(sent.job, outcome, step, position, worker)
 
     def _end(self, event: Ended) -> None:
-        del self._batches[event.batch]
+        job, key = self._batches.pop(event.batch).job, self._scheduler.current(event.batch)
         if event.how != "done":
             _log.info("A batch broke off: %s.", event.detail)
+            if key and job.recipe.talks and self._running.interrupt(job, key):
+                self._scheduler.forgive_losses(job, *key)
         for job, candidate, split, kind, detail in self._scheduler.end(event):
             outcome = Outcome(candidate, split, failure=Failure(split, kind, detail))
             self._conclude(job, outcome, Step(), 0, "")
 
     def _conclude(self, job: Job, outcome: Outcome, step: Step, position: int, worker: str) -> None:
         record, failure = record_of(job, outcome, step, position, worker), outcome.failure
-        if failure and (job.raises or failure.stage == "setup"):
+        ends_the_call = failure and (failure.stage == "setup" or (job.raises and record.failure))
+        if job.recipe.talks and not (failure and failure.stage == "setup"):
+            self._running.complete(job, record)
+        elif self.checkpoint and not ends_the_call:
+            self.checkpoint.store(job, record)
+        if failure and (ends_the_call or (outcome.pruned and not job.is_search)):
             self._warn(record)
             raise exception_of(failure)
-        if self.checkpoint:
-            self.checkpoint.store(job, record)
         if not self._is_broken_off:
             self._deliver(job, record)
 
     def _deliver(self, job: Job, record: FoldRecord) -> None:
         self._warn(record)
         self.summary.fold_seconds += 0 if record.reused else record.elapsed
-        if job.role != "refit":
+        if record.pruned:
+            self._expect(job, -1, 0)
+        elif job.role != "refit":
             self.summary.n_fits += 1
             self.summary.n_reused += record.reused
             self.summary.n_saved += record.fits_saved
             self.progress.count(record, (job.cost_key, record.candidate))
-        if job.on_record:
+        if job.on_record and not record.pruned:
             job.on_record(record)
         self._driver.deliver(job, record)
 

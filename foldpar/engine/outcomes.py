@@ -3,21 +3,23 @@
 from __future__ import annotations
 
 import contextlib
+import pickle
 from dataclasses import replace
 from typing import Any
 
 from foldpar.errors import CannotTravel
 from foldpar.records import Failure, FoldRecord
 from foldpar.tasks.job import Job
+from foldpar.tasks.leaving import Pickled, lacking_a_part
 from foldpar.tasks.recipe import Outcome
-from foldpar.tasks.runner import Pickled, Step
+from foldpar.tasks.runner import Step
 
 
 class RemoteTraceback(Exception):
     """Shows where an exception was raised in a worker."""
 
 
-def unpickled(outcome: Outcome, originals: dict[int, Any]) -> Outcome:
+def unpickled(job: Job, outcome: Outcome, originals: dict[int, Any]) -> Outcome:
     extras, failure = outcome.extras, outcome.failure
     if extras is None and failure is None:
         return outcome
@@ -25,8 +27,12 @@ def unpickled(outcome: Outcome, originals: dict[int, Any]) -> Outcome:
         try:
             extras = extras.open(originals)
         except Exception as error:
-            unreadable = CannotTravel(f"A result cannot be unpickled in the caller: {error!r}.")
-            failure = Failure.of(unreadable, outcome.split, "setup")
+            cause = f"cannot be unpickled in the caller: {error!r}."
+            if job.recipe.talks:
+                unkept = pickle.UnpicklingError(f"What the fold kept {cause}")
+                extras, failure = None, lacking_a_part(outcome, unkept).failure
+            else:
+                failure = Failure.of(CannotTravel(f"A result {cause}"), outcome.split, "setup")
     if failure and isinstance(failure.exception, Pickled):
         raised = None
         with contextlib.suppress(Exception):  # its text and traceback came separately
@@ -39,6 +45,7 @@ def record_of(job: Job, outcome: Outcome, step: Step, position: int, worker: str
     """The outcomes of one step share its time, and the first has its warnings."""
     # Its exception's traceback would keep the fold's data alive.
     failure = outcome.failure and replace(outcome.failure, exception=None)
+    failure = None if outcome.pruned else failure
     is_unfitted = failure is not None and failure.stage == "fit"
     seconds = step.seconds / max(len(step.outcomes), 1)
     return FoldRecord(
@@ -57,6 +64,7 @@ def record_of(job: Job, outcome: Outcome, step: Step, position: int, worker: str
         () if position else step.warnings,
         job.candidates[outcome.candidate],
         was_random=step.was_random,
+        pruned=outcome.pruned,
     )
 
 

@@ -10,10 +10,9 @@ from collections.abc import Callable, Collection, Generator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
-from foldpar.records import FoldRecord
+from foldpar.records import FoldRecord, History, Key
 from foldpar.tasks.job import Job
 
-Key = tuple[int, int]  # a candidate and a split
 Records = dict[Key, FoldRecord]
 Result = TypeVar("Result")
 
@@ -54,7 +53,27 @@ class Cancel(NamedTuple):
     candidates: Collection[int] | None = None
 
 
-Request = Submit | Start | FirstDone | Cancel
+class Prune(NamedTuple):
+    """End all unfinished fits of a candidate, for every plan. Their records say so."""
+
+    job: Job
+    candidate: int
+
+
+class Listen(NamedTuple):
+    """The answer is a future of what this job's fits report or end with next: `News`, by key."""
+
+    job: Job
+
+
+class News(NamedTuple):
+    fit: Key
+    history: History  # the same list for as long as an attempt lasts
+    n_steps: int | None
+    record: FoldRecord | None
+
+
+Request = Submit | Start | FirstDone | Cancel | Prune | Listen
 Submitter = Callable[[Sequence[int], Sequence[int]], Submit | Start]  # of candidates and splits
 Plan = Generator[Request, Any, Result]
 

@@ -30,6 +30,7 @@ class _Backlog:
     splits: deque[int]
     position: int
     most_threads: int  # that a task can use in place of being divided
+    in_split_order: bool  # then each task goes alone, and all first splits before any second
     has_started: bool = False
 
     def __post_init__(self) -> None:
@@ -104,14 +105,17 @@ class Scheduler:
         chunks: Iterable[Sequence[int]],
         splits: Sequence[int],
         most_threads: int = 1,
+        *,
+        in_split_order: bool = False,
     ) -> None:
         """Queue a bundle of candidates. It may be divided between its chunks, and nowhere else."""
         listed = tuple(map(tuple, chunks))
-        backlog = _Backlog(job, cost_key, listed, deque(splits), next(self._ids), most_threads)
+        traits = next(self._ids), most_threads, in_split_order
+        backlog = _Backlog(job, cost_key, listed, deque(splits), *traits)
         if len(backlog.candidates) > 1:
             self._bundle_of |= {(job, each): backlog.position for each in backlog.candidates}
         self._count(backlog, len(splits))
-        self._push(backlog, (0, backlog.position))
+        self._push(backlog, (-1 if backlog.in_split_order else 0, backlog.position))
 
     def dispatch(self, capacity: Capacity, now: float) -> list[ScheduledBatch]:
         for running in self._running.values():
@@ -143,7 +147,7 @@ class Scheduler:
 
     def withdraw(self, job: Any, keys: set[tuple[int, int]]) -> list[int]:
         """Forget these fits. Returns the batches that are now of no use."""
-        for backlog in self._take_out(job):
+        for backlog in self._take_out(job, {candidate for candidate, _ in keys}):
             left: dict[Chunks, list[int]] = {}
             for split in backlog.splits:
                 kept = (tuple(c for c in each if (c, split) not in keys) for each in backlog.chunks)
@@ -166,7 +170,7 @@ class Scheduler:
 
         if new := {(running.job, each) for each in candidates} - self._apart:
             self._apart |= new
-            for backlog in self._take_out(running.job):
+            for backlog in self._take_out(running.job, apart):
                 self._requeue(backlog, separated(backlog.chunks), list(backlog.splits))
         for backlog, _ in running.taken:
             if split is not None and apart.issubset(backlog.candidates):
@@ -175,13 +179,29 @@ class Scheduler:
                 if undone:
                     self._requeue(backlog, tuple((each,) for each in undone), [split])
 
-    def _take_out(self, job: Any) -> list[_Backlog]:
-        taken = [backlog for *_, backlog in self._heap if backlog.job is job]
-        self._heap = [entry for entry in self._heap if entry[2].job is not job]
+    def _take_out(self, job: Any, candidates: set[int]) -> list[_Backlog]:
+        waiting = (backlog for *_, backlog in self._heap if backlog.job is job)
+        taken = dict.fromkeys(
+            each for each in waiting if not candidates.isdisjoint(each.candidates)
+        )
+        self._heap = [entry for entry in self._heap if entry[2] not in taken]
         heapq.heapify(self._heap)
         for backlog in taken:
             self._count(backlog, -len(backlog.splits))
-        return taken
+        return list(taken)
+
+    def pending(self, batch: int) -> set[tuple[int, int]]:
+        return self._running[batch].pending
+
+    def current(self, batch: int) -> tuple[int, int] | None:
+        """The fit that a batch is at."""
+        running = self._running[batch]
+        task = running.current()
+        return (running.left_of(*task)[0][0], task[1]) if task else None
+
+    def forgive_losses(self, job: Any, candidate: int, split: int) -> None:
+        """A fit that gets on may lose any number of workers."""
+        del self._mishaps[job, candidate, split, "lost"]
 
     def end(self, event: Ended) -> list[GivenUp]:
         """Queue again what a batch left undone. Only its current task can be at fault."""
@@ -238,7 +258,7 @@ class Scheduler:
     def _requeue(self, origin: _Backlog, chunks: Chunks, splits: list[int]) -> None:
         backlog = replace(origin, chunks=chunks, splits=deque(splits), has_started=False)
         self._count(backlog, len(splits))
-        self._push(backlog, (0, backlog.position, splits[0]))
+        self._push(backlog, (-1 if backlog.in_split_order else 0, backlog.position, splits[0]))
 
     def _count(self, backlog: _Backlog, n_splits: int) -> None:
         self._n_tasks += n_splits
@@ -249,6 +269,8 @@ class Scheduler:
 
     def _rank(self, backlog: _Backlog, capacity: Capacity) -> tuple[float, ...]:
         """Untried candidates first, then those still on their first split, then the longest."""
+        if backlog.in_split_order:
+            return (0, backlog.splits[0], backlog.position)
         seconds = self.costs.measured(backlog.cost_key, backlog.candidates)
         if capacity.slots == 1 or seconds is None:
             return (capacity.slots > 1 and backlog.has_started, backlog.position, backlog.splits[0])
@@ -315,6 +337,8 @@ class Scheduler:
 
     def _take_tasks(self, first: _Backlog, capacity: Capacity) -> list[tuple[_Backlog, list[int]]]:
         """One task, or several short ones; but an even share, unless that is next to nothing."""
+        if first.in_split_order:
+            return [(first, self._take_splits(first, 1, capacity))]
         is_unknown = self.costs.estimated(first.cost_key, first.candidates) is None
         is_divisible = len(first.chunks) > 1  # then the tasks that are left over will be divided
         if is_unknown and len(self._heap) == 1 and capacity.batch_seconds and not is_divisible:

@@ -46,6 +46,7 @@ class Watcher:
         self._sent_variables, self._stamp = sent_variables, Stamper()
         self._seen: set[tuple[str, str]] = set()
         self._pid, self._of_children = os.getpid(), Spool()
+        self.ignored: tuple[str, ...] = ()  # folders
         self._is_busy = threading.local()  # with an event, and so deaf to those of its own making
 
     @contextlib.contextmanager
@@ -54,6 +55,7 @@ class Watcher:
         global _watcher
         _install_hook()
         found = self._found = Accesses([], [])
+        self._n_told = 0, 0
         self._began, self._folder, self._handed_on = time.time(), os.getcwd(), list[Input]()
         before, _watcher = _watcher, self
         try:
@@ -67,15 +69,27 @@ class Watcher:
                 if stamp_of("file", each.name, by_content=" " not in each.stamp) != each.stamp:
                     found.written.append(os.path.abspath(each.name))
 
+    def latest(self) -> Accesses:
+        """What the running fit has accessed since this was last asked."""
+        for item in self._of_children.take_pickles():
+            self._report(item)
+        (n_read, n_written), (read, written) = self._n_told, self._found
+        self._n_told = len(read), len(written)
+        return Accesses(read[n_read:], written[n_written:])
+
+    @contextlib.contextmanager
+    def deaf(self) -> Iterator[None]:
+        before, self._is_busy.now = getattr(self._is_busy, "now", False), True
+        try:
+            yield
+        finally:
+            self._is_busy.now = before
+
     def hear(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         if getattr(self._is_busy, "now", False):
             return
-        self._is_busy.now = True
-        try:
-            with contextlib.suppress(OSError, TypeError, ValueError):  # the call itself will fail
-                self._hear(event, arguments, frame)
-        finally:
-            self._is_busy.now = False
+        with self.deaf(), contextlib.suppress(OSError, TypeError, ValueError):  # the call will fail
+            self._hear(event, arguments, frame)
 
     def _hear(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         if event == "open" and arguments[2] & (os.O_WRONLY | os.O_CREAT | os.O_TRUNC):
@@ -109,14 +123,17 @@ class Watcher:
 
     def _note_written(self, given: Any) -> None:
         path = os.path.abspath(os.fsdecode(given))
-        if self._is_new("written", path) and "__pycache__" not in path:
+        is_of_note = "__pycache__" not in path and not path.startswith(self.ignored)
+        if is_of_note and self._is_new("written", path):
             self._report(importer.with_the_callers_paths(path))
 
     def _note_path(self, kind: Kind, given: Any, frame: FrameType) -> Input | None:
         path = os.fsdecode(given)
         whole = os.path.abspath(path)
         folder = whole if kind == "folder" else os.path.dirname(whole)
-        if _is_system_folder(folder) or {("written", whole), (kind, whole)} & self._seen:
+        if whole.startswith(self.ignored) or _is_system_folder(folder):
+            return None
+        if {("written", whole), (kind, whole)} & self._seen:
             return None
         if purpose := _purpose_of(frame):
             if purpose != "importlib._bootstrap" or not path.endswith((".py", ".pyc")):
@@ -198,6 +215,21 @@ class Watcher:
             yield
         finally:
             sys.argv = before
+
+
+def ignore(folder: os.PathLike[str]) -> None:
+    """It is the running fit's own, so nothing in it is an input."""
+    if _watcher:
+        _watcher.ignored = tuple({*_watcher.ignored, os.fspath(folder), os.path.realpath(folder)})
+
+
+def unwatched() -> contextlib.AbstractContextManager[None]:
+    """Around foldpar's own use of files in the midst of a fit."""
+    return _watcher.deaf() if _watcher else contextlib.nullcontext()
+
+
+def latest_accesses() -> Accesses | None:
+    return _watcher.latest() if _watcher else None
 
 
 def _module_of(frame: FrameType) -> str:

@@ -3,6 +3,7 @@
 from typing import Any
 
 from joblib.externals.loky.backend import get_context
+from joblib.externals.loky.backend import resource_tracker as resource_tracker
 from joblib.parallel import ThreadingBackend as ThreadingBackend
 from joblib.parallel import get_active_backend
 

@@ -14,7 +14,8 @@ from foldpar.records import FoldRecord, NoScoreError, by_metric
 
 def report_failures(records: Iterable[FoldRecord], error_score: Any, *, fatal: bool = True) -> None:
     """Warn once of all failed fits. If none succeeded and that is `fatal`, raise."""
-    failures = [each.failure for each in records]
+    folds = list(records)
+    failures = [each.failure for each in folds if not each.pruned]
     causes = Counter(
         each.traceback or f"{each.kind}: {each.message}\n"
         for each in failures
@@ -34,7 +35,7 @@ def report_failures(records: Iterable[FoldRecord], error_score: Any, *, fatal: b
                 "It is very likely that your model is misconfigured.\n"
                 "To debug it, set error_score='raise'."
             )
-        raise NoScoreError(f"\nAll the {len(failures)} fits failed.\n{advice}{details}", failures)
+        raise NoScoreError(f"\nAll the {len(failures)} fits failed.\n{advice}{details}", folds)
     warnings.warn(
         f"\n{causes.total()} fits failed out of a total of {len(failures)}.\nThe score on these "
         f"train-test partitions for these parameters will be set to {error_score}.\nTo debug "

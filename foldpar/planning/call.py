@@ -113,6 +113,9 @@ class Call:
             self._checkpoint.draws.finish()
         self._cleanup.close()
 
+    def say(self, text: str) -> None:
+        self._progress.say(text)
+
     @property
     def n_slots(self) -> int:
         return max(1, self._backend.capacity().slots)

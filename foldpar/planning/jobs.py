@@ -20,7 +20,8 @@ from foldpar.planning.routing import is_routing, route, scoring_of
 from foldpar.planning.seeds import salts_of_estimators
 from foldpar.planning.splitting import Splitting, choose_splitter, classes_to_watch, split
 from foldpar.recipes.estimator import EstimatorRecipe
-from foldpar.records import FoldRecord, Scores
+from foldpar.records import FoldRecord, Key, Scores
+from foldpar.results.cv_result import scales_of
 from foldpar.sharing.candidate import Candidate
 from foldpar.sharing.rule import Declined
 from foldpar.sharing.steps import params_of, steps_of, unrouted
@@ -50,6 +51,8 @@ def job_of(
     role: Literal["fold", "inner", "refit"] = "fold",
     on_record: OnRecord = None,
     costs_like: Hashable = None,
+    notes: Params | None = None,
+    part_of: tuple[Job, Key] | None = None,
 ) -> Job:
     on_fold = call.executor.on_fold if role == "fold" else None
 
@@ -70,6 +73,9 @@ def job_of(
         raises,
         both if on_record and on_fold else on_record or on_fold,
         costs_like,
+        splitting.scheme,
+        notes or {},
+        part_of,
     )
 
 
@@ -138,6 +144,9 @@ class JobBuilder:
             "failed_score": self.scoring.failed if self.scoring else math.nan,
             "raises": self.error_score == "raise",
         }
+        options["notes"] = {"scales": scales_of(self.scoring, self.estimator)} | options.get(
+            "notes", {}
+        )
         return job_of(self.call, recipe, splitting, seed, candidates, **usual | options)
 
     def _tree(

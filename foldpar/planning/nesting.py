@@ -61,7 +61,10 @@ def _outer_fold(
     """Does in the caller, with the same seeds, what the search's `fit` would do in a worker."""
     search, labels = detached(given), job.data.labels_payload.content
     fold = FoldData(Table(job.data.X), labels, job.splits[index], index, job.seed, job.chronology)
-    nest, params = Nest(job, fold, Executor.of(given.executor)), job.candidates[candidate]
+    nest, params = (
+        Nest(job, candidate, fold, Executor.of(given.executor)),
+        job.candidates[candidate],
+    )
     try:
         check_parameters(search)
         with my_turn(), generators_kept():
@@ -90,7 +93,7 @@ def _outer_fold(
 
 def _last_step(inner: EstimatorSearch, search: Any, nest: Nest) -> Job:
     """Refit the winner, and examine the search as the outer job asks."""
-    job, fold, _ = nest
+    job, candidate, fold, _ = nest
     assert isinstance(job.recipe, EstimatorRecipe) and inner.seed is not None
     asked = ("scoring", "train_scores", "keep_model", "predict")
     recipe = OuterFoldRecipe(
@@ -109,4 +112,5 @@ def _last_step(inner: EstimatorSearch, search: Any, nest: Nest) -> Job:
         splits={fold.index: fold.split},
         on_record=None,
         costs_like=None,
+        part_of=(job, (candidate, fold.index)),
     )

@@ -52,7 +52,10 @@ def race(job: Job, submit: Submitter, n_slots: int, metric: str | None, sign: in
         for candidate in live:
             record = records[candidate, index] = found[candidate, index]
             merits[candidate, index] = sign * _score(record, metric)
+        live = [each for each in live if not records[each, index].pruned]
         live = list(itertools.compress(live, racing.survivors(merits[live, : index + 1], n_splits)))
+        if not live:
+            break
         for future in dict.fromkeys(futures[index + 1 :]) if len(live) < len(alive) else ():
             yield Cancel(future, alive - set(live))
     return records

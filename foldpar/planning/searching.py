@@ -55,15 +55,6 @@ def candidates_of_search(search: Any) -> list[Params]:
     return candidates_of(search.param_grid, None, None)
 
 
-def score_candidates(
-    call: Call, job: Job, submit: Submitter, *, is_race: bool, metric: str | None, sign: int = 1
-) -> Plan[Records]:
-    if is_race:
-        return (yield from race(job, submit, call.n_slots, metric, sign))
-    (records,) = yield from results_of(submit(range(len(job.candidates)), list(job.splits)))
-    return dict(records)
-
-
 def groups_for(search: Any, outer: FoldData) -> Any:
     """The outer fold's groups, if the search's splitter has a use for them."""
     cv = search.cv
@@ -75,6 +66,7 @@ class Nest(NamedTuple):
     """The place of a search that runs inside a fold of another job."""
 
     job: Job
+    candidate: int
     fold: FoldData
     executor: Executor  # the search's own
 
@@ -187,6 +179,7 @@ class EstimatorSearch:
         if self.reporter and context:
             recipe = self.reporter.searching(recipe, context, len(candidates), self.n_splits)
         options: Params = self._options() | {"on_record": self._watcher()}
+        options["notes"] = {"metric": self._deciding_metric}
         job = self.builder.job(recipe, splitting, self.seed, candidates, **options)
         if search.verbose > 0:
             print(
@@ -222,6 +215,7 @@ class EstimatorSearch:
             "role": "inner",
             "raises": self._search.error_score == "raise" and nest.job.raises,
             "costs_like": nest.job.cost_key,
+            "part_of": (nest.job, (nest.candidate, nest.fold.index)),
             "outer": nest.fold,
             "share_work": nest.executor.share_work,
         }
@@ -237,14 +231,18 @@ class EstimatorSearch:
 
         return watch
 
+    @property
+    def _deciding_metric(self) -> str | None:
+        named = self._search.refit if isinstance(self._search.refit, str) else None
+        return named if isinstance(self._scorer, dict) or callable(self._search.scoring) else None
+
     def _score(self, job: Job) -> Plan[Params]:
         search, n_before = self._search, len(self._candidates)
-        named = search.refit if isinstance(search.refit, str) else None
-        metric = named if isinstance(self._scorer, dict) or callable(search.scoring) else None
-        submit = self._submitter_of(self.builder, job)
-        records = yield from score_candidates(
-            self._call, job, submit, is_race=search.race, metric=metric
-        )
+        metric, submit = self._deciding_metric, self._submitter_of(self.builder, job)
+        if search.race:
+            records = yield from race(job, submit, self._call.n_slots, metric, 1)
+        else:
+            (records,) = yield from results_of(submit(range(len(job.candidates)), list(job.splits)))
         failures = (each.failure for each in records.values() if each.failure)
         if search.error_score == "raise" and (failure := next(failures, None)):
             raise RuntimeError(failure.traceback or failure.message)  # fails an outer fold

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import numbers
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +17,7 @@ from foldpar.splits import Chronology, DistinctRows, RowShelf, Split
 from foldpar.stats.scheme import Kind, Scheme
 from foldpar.tasks.carving import class_codes
 from foldpar.types import Splitter
-from foldpar.wording import counted
+from foldpar.wording import counted, listed
 
 
 class Splitting(NamedTuple):
@@ -27,6 +27,19 @@ class Splitting(NamedTuple):
     @property
     def chronology(self) -> Chronology | None:
         return Chronology(self.scheme.gap) if self.scheme.is_time_ordered else None
+
+    def only(self, folds: Sequence[int]) -> Splitting:
+        if unknown := [each for each in folds if each not in self.splits]:
+            raise ValueError(
+                f"only= names fold {unknown[0]!r}; there are 0 to {len(self.splits) - 1}."
+            )
+        splits = {index: each for index, each in self.splits.items() if index in folds}
+        if len(splits) == len(self.splits):
+            return self
+        name = f"only {listed(list(map(str, splits)), 6)} of {self.scheme.name}"
+        digest = hashlib.sha256(self.scheme.digest + repr(list(splits)).encode()).digest()
+        changes = {"name": name, "kind": "some", "n_splits": len(splits), "digest": digest}
+        return Splitting(splits, self.scheme._replace(**changes))  # type: ignore[arg-type]
 
 
 def is_fold_count(cv: Any) -> bool:

@@ -100,7 +100,7 @@ def figure(value: float, spread: float = math.nan) -> str:
 def scheme_text(scheme: Scheme, n_finished: int | None = None) -> str:
     folds = counted(scheme.n_splits, "fold")
     folds = folds if n_finished in (None, scheme.n_splits) else f"{n_finished} of {folds}"
-    return f"{folds} ({scheme.name}) of {counted(scheme.n_rows, 'row')}"
+    return f"{folds} ({scheme.name})" + f" of {counted(scheme.n_rows, 'row')}" * bool(scheme.n_rows)
 
 
 def failure_lines(failures: Iterable[Failure], prefix: str = "") -> list[str]:

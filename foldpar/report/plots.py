@@ -19,9 +19,12 @@ def _dot_size(count: int) -> float:
     return float(np.clip(1500 / count, 8, 45))
 
 
-def plot_folds(ax: Any, title: str, metric: str, scores: np.ndarray, summary: Summary) -> Any:
+def plot_folds(
+    ax: Any, title: str, metric: str, by_fold: dict[int, float], summary: Summary
+) -> Any:
     ax = axes(ax, f"{title}, {summary.scheme.name}", "fold", metric)
-    folds, missing = np.arange(len(scores)), ~np.isfinite(scores)
+    folds, scores = np.array(list(by_fold)), np.array(list(by_fold.values()))
+    missing = ~np.isfinite(scores)
     ax.scatter(folds, scores, s=_dot_size(len(scores)), color=BLUE, zorder=3, label="fold score")
     if missing.any():
         at_bottom = {"transform": ax.get_xaxis_transform(), "color": RED, "label": "no score"}
@@ -32,7 +35,7 @@ def plot_folds(ax: Any, title: str, metric: str, scores: np.ndarray, summary: Su
             text = f"95% interval {interval_text(summary)} ({summary.method})"
             ax.axhspan(*summary.interval(), color=ORANGE, alpha=0.15, linewidth=0, label=text)
     margin = max(0.5, len(scores) / 50)
-    ax.set_xlim(-margin, len(scores) - 1 + margin)
+    ax.set_xlim(folds.min() - margin, folds.max() + margin)
     count_along_x(ax)
     legend(ax)
     return ax

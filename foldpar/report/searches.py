@@ -52,7 +52,14 @@ def describe(
             f"Corrected for choosing the best{among}, its {deciding} is "
             f"{figure(corrected, spreads[deciding])}."
         )
-    if "dropped" in results:
+    if any(each.history or each.pruned for each in records) and "dropped" in results:
+        n_steps = sum(len(each.history) for each in records)
+        n_ended, n_fits = sum(not each.pruned for each in records), n_candidates * scheme.n_splits
+        notes.append(
+            f"{counted(int(dropped.sum()), 'candidate')} dropped. {n_ended:,} of {n_fits:,} fits "
+            f"ran to their end, and {counted(n_steps, 'step')} were reported in all."
+        )
+    elif "dropped" in results:
         notes.append(
             f"The race dropped {counted(int(dropped.sum()), 'candidate')}, and needed "
             f"{len(records):,} of {n_candidates * scheme.n_splits:,} fits."

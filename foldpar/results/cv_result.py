@@ -169,7 +169,7 @@ class CVResult(Printable, dict[str, Any]):
         import pandas as pd
 
         columns = {key: value for key, value in self.items() if isinstance(value, np.ndarray)}
-        frame = pd.DataFrame(columns).rename_axis("fold")
+        frame = pd.DataFrame(columns, [each.index for each in self.folds]).rename_axis("fold")
         frame["worker"] = [fold.worker for fold in self.folds]
         frame["failure"] = [fold.failure and fold.failure.message for fold in self.folds]
         if any(fold.params for fold in self.folds):
@@ -181,7 +181,14 @@ class CVResult(Printable, dict[str, Any]):
         from foldpar.report.plots import plot_folds
 
         name = self._metric(metric or self.metrics[0])
-        return plot_folds(ax, self.title, name, self[f"test_{name}"], self.summary(name))
+        scores = dict(zip((each.index for each in self.folds), self[f"test_{name}"], strict=True))
+        return plot_folds(ax, self.title, name, scores, self.summary(name))
+
+    def plot_history(self, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """Draw what each fold reported, and their mean; by default the first number reported."""
+        from foldpar.report.history_plots import plot_history
+
+        return plot_history(ax, self.title, self.folds, metric)
 
     def plot_timeline(self, *, ax: Axes | None = None) -> Axes:
         """Draw which worker ran which fold, and when."""

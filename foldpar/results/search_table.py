@@ -22,7 +22,7 @@ from foldpar.stored_names import stored
 @stored
 @dataclass
 class SearchTable:
-    """A fit that a race made needless has no record."""
+    """A fit that a race made needless has no record; one that was pruned has."""
 
     title: str
     candidates: list[dict[str, Any]]
@@ -36,6 +36,7 @@ class SearchTable:
     metric: str = ""  # the one that decides
     best: int | None = None
     is_adaptive: bool = False  # later candidates were chosen by the scores of earlier ones
+    prunes: bool = False
 
     def __post_init__(self) -> None:
         keys = sorted(self.records)
@@ -61,20 +62,27 @@ class SearchTable:
         return self._matrix([by_metric(getattr(each, part))[metric] for each in records])
 
     def n_folds_run(self) -> np.ndarray:
-        return np.bincount([each for each, _ in self.records], minlength=len(self.candidates))
+        return self._matrix([not each.pruned for each in self.records.values()], 0).sum(axis=1)
+
+    @property
+    def has_pruned(self) -> bool:
+        return any(each.pruned for each in self.records.values())
 
     def cv_results(self) -> dict[str, Any]:
         results: dict[str, Any] = {}
         for name in ("fit_time", "score_time"):
             times = self._matrix([getattr(each, name) for each in self.records.values()])
-            results[f"mean_{name}"] = np.nanmean(times, axis=1)
-            results[f"std_{name}"] = np.nanstd(times, axis=1)
+            ended = np.ma.MaskedArray(
+                times, self._matrix([e.pruned for e in self.records.values()], 1)
+            )
+            results[f"mean_{name}"] = ended.mean(axis=1).filled(math.nan)
+            results[f"std_{name}"] = ended.std(axis=1).filled(math.nan)
         results |= _parameter_columns(self.candidates)
         results["params"] = self.candidates
         for metric in self.metrics:
             for part in ("test", "train") if self.train_scores else ("test",):
                 results |= self._score_columns(metric, part)
-        if self.is_race:
+        if self.is_race or self.prunes or self.has_pruned:
             results["n_folds_run"] = self.n_folds_run()
             results["dropped"] = results["n_folds_run"] < self.scheme.n_splits
         return results
@@ -108,15 +116,19 @@ class SearchTable:
         if all(np.isnan(results[f"mean_test_{metric}"]).all() for metric in metrics):
             failures = [each.failure for each in self.records.values() if each.failure]
             cause = failures[0].message if failures else "the metric is undefined on some fold"
+            cause = "every setting was pruned" if self.has_pruned and not failures else cause
             raise NoScoreError(
                 f"No candidate has a score: mean_test_{metrics[0]} is NaN for all of them. The "
                 f"first cause: {cause}",
-                failures,
+                self.records.values(),
             )
 
     def corrected_score(self) -> float:
-        """NaN unless the folds are exchangeable, and the candidates were fixed in advance."""
-        if self.is_adaptive or self.scheme.is_time_ordered:
+        """NaN unless the folds are exchangeable, and the candidates were fixed in advance.
+
+        Pruning makes the choice before there are scores to resample.
+        """
+        if self.is_adaptive or self.has_pruned or self.scheme.is_time_ordered:
             return math.nan
         scores = self.scores(self.metric)[~self._has_failed(self.metric)]
         return self.sign * corrected_score(self.sign * scores, self.scheme.n_repeats)

@@ -83,5 +83,15 @@ class SearchResult(Printable, SearchViews):
         self.best_params_ = table.candidates[self.best_index_]
         self.best_score_ = float(self.cv_results_[f"mean_test_{table.metric}"][self.best_index_])
 
+    def plot_history(self, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
+        """Draw what every fit reported, and where settings were pruned."""
+        from foldpar.report.history_plots import plot_histories
+
+        table = self._table
+        folds = list(table.records.values())
+        if metric is None and any(table.metric in step for each in folds for step in each.history):
+            metric = table.metric
+        return plot_histories(ax, table.title, folds, metric, self.best_index_)
+
     def _document(self) -> Document:
         return self.report()

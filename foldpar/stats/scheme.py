@@ -4,7 +4,9 @@ from typing import Literal, NamedTuple
 
 from foldpar.stored_names import stored
 
-Kind = Literal["resampled", "leave-one-out", "time-ordered", "bootstrap", "single"]
+Kind = Literal[
+    "resampled", "leave-one-out", "time-ordered", "bootstrap", "single", "some", "unknown"
+]
 
 
 @stored

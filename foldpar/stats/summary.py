@@ -20,6 +20,8 @@ _NO_METHOD = {
     "single": "one split gives one score, with no spread to go by",
     "time-ordered": "time-ordered folds are not exchangeable",
     "bootstrap": "the spread of out-of-bag scores is no measure of their mean's error",
+    "some": "only some of the folds were run",
+    "unknown": "how the rows were split was not stored",
 }
 
 

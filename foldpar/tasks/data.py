@@ -18,7 +18,9 @@ import numpy as np
 
 from foldpar.isolation.copying import private_copy
 from foldpar.randomness import fold_seed
+from foldpar.records import Key
 from foldpar.splits import Chronology, Split, expand
+from foldpar.tasks.line import Resumption
 
 _IMMUTABLE = (str, bytes, numbers.Number, np.generic, PurePath, datetime.date, type(None))
 _TABLE_LIBRARIES = ("numpy", "pandas", "polars", "pyarrow", "scipy", "torch")
@@ -167,6 +169,7 @@ class FoldData:
     run_seed: int
     chronology: Chronology | None
     room: Room = field(default_factory=Room)
+    resumptions: dict[Key, Resumption] = field(default_factory=dict)
 
     @cached_property
     def seed(self) -> int:

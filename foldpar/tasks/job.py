@@ -10,8 +10,9 @@ from typing import Any, Literal
 from sklearn.utils import indexable
 
 from foldpar.internals.sklearn import count_rows
-from foldpar.records import FoldRecord, Scores
+from foldpar.records import FoldRecord, Key, Scores
 from foldpar.splits import Chronology, Split
+from foldpar.stats.scheme import Scheme
 from foldpar.tasks.data import Metadata
 from foldpar.tasks.recipe import Bundle, Chunks, Recipe
 from foldpar.transport.payload import Payload
@@ -66,6 +67,19 @@ class Job:
     raises: bool  # at the first failure
     on_record: Callable[[FoldRecord], object] | None
     costs_like: Hashable  # jobs that have the same learn each other's costs; None for no other
+    scheme: Scheme
+    notes: dict[
+        str, Any
+    ]  # for readers of a checkpoint, as JSON: "metric", "sign", "prune", "scales"
+    part_of: tuple[Job, Key] | None = None  # the outer fit, in a nested search
+
+    @property
+    def is_search(self) -> bool:
+        return "metric" in self.notes
+
+    @property
+    def prunes(self) -> bool:
+        return bool(self.notes.get("prune"))
 
     @property
     def cost_key(self) -> Hashable:

@@ -27,6 +27,7 @@ class Outcome(NamedTuple):
     failure: Failure | None = None
     extras: Any = None  # "estimator", "predictions", "kept"
     fits_saved: int = 0
+    pruned: bool = False
 
 
 class Decline(NamedTuple):
@@ -41,6 +42,7 @@ class Recipe:
     """Fits and scores candidates. A failure is an outcome; an exception ends the call."""
 
     holds_state = False  # then all that a fold changes is undone, and not just its models
+    talks = False  # whether its fits may report and save
     identity_in_words = "the scoring, the metadata or what is returned"
 
     def run(self, fold: FoldData, candidates: dict[int, Params]) -> Iterator[Outcome | Decline]:

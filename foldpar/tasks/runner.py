@@ -5,27 +5,25 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import os
-import pickle
 import sys
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from foldpar.errors import CannotTravel
 from foldpar.inputs.watching import Accesses, Watcher
 from foldpar.late_imports import around_imports
-from foldpar.project.importer import importer
 from foldpar.randomness import fold_seed, noting_draws, seed_generators, seeded_on_import
-from foldpar.records import FIT_ERRORS, Failure, FoldWarning
+from foldpar.records import FIT_ERRORS, Failure, FoldWarning, Key
 from foldpar.splits import Chronology, Split
 from foldpar.tasks.caller_config import CallerConfig, describe_warnings, recording_warnings
 from foldpar.tasks.data import FoldData, Room, running_fold
-from foldpar.tasks.environment import Environment, environment_of
+from foldpar.tasks.environment import environment_of
+from foldpar.tasks.leaving import pickled, ready_to_leave
+from foldpar.tasks.line import Resumption
 from foldpar.tasks.recipe import Decline, Outcome
 from foldpar.transport.payload import Payload
-from foldpar.transport.pickling import counterparts, dump_result
-from foldpar.transport.unpicklable import unpicklable_error
 from foldpar.types import Params
 
 _NOTHING = contextlib.nullcontext()
@@ -38,16 +36,6 @@ class Task(NamedTuple):
 
     candidates: tuple[int, ...]
     splits: list[tuple[int, Split]]
-
-
-class Pickled(NamedTuple):
-    """Opened by the engine: a pickle that fails to load must not break a connection."""
-
-    data: bytes
-
-    def open(self, originals: dict[int, Any]) -> Any:
-        with counterparts(originals):
-            return pickle.loads(self.data)
 
 
 class Step(NamedTuple):
@@ -82,6 +70,7 @@ class BatchRunner:
     patience: float  # after this long, folds not yet begun are left to the scheduler
     watches_inputs: bool
     notes_draws: bool
+    resumptions: dict[Key, Resumption]
 
     def __call__(self, payloads: Sequence[Payload]) -> Iterator[Step]:
         try:
@@ -89,7 +78,7 @@ class BatchRunner:
         except CannotTravel as error:
             (candidate, *_), ((index, _), *_) = self.tasks[0]
             failed = Outcome(candidate, index, failure=Failure.of(error, index, "setup"))
-            yield Step([_pickled(failed, {})])
+            yield Step([pickled(failed, {})])
             return
         # Only now are the libraries loaded that define the classes.
         self._filters = self.config.resolve_filters()
@@ -167,7 +156,8 @@ class BatchRunner:
 
     def _fold(self, index: int, split: Split) -> FoldData:
         X, labels = self._place.X, self._place.labels
-        return FoldData(X, labels, split, index, self.run_seed, self.chronology, self.room)
+        of_the_batch = self.run_seed, self.chronology, self.room, self.resumptions
+        return FoldData(X, labels, split, index, *of_the_batch)
 
     def _candidates(self, chosen: tuple[int, ...]) -> dict[int, Params]:
         return {each: self._place.candidates[each] for each in chosen}
@@ -199,7 +189,7 @@ class BatchRunner:
                 if os.getpid() != process:
                     _end_forked_child(outcomes[0].failure if outcomes else None)
                 step = Step(
-                    _ready_to_leave(outcomes, place),
+                    ready_to_leave(outcomes, place),
                     [each for each in found if isinstance(each, Decline)],
                     index,
                     started,
@@ -220,32 +210,3 @@ def _end_forked_child(failure: Failure | None) -> None:
         with contextlib.suppress(Exception):
             stream.flush()
     os._exit(code if isinstance(code, int) else int(code is not None))
-
-
-def _ready_to_leave(outcomes: list[Outcome], place: Environment) -> list[Outcome]:
-    if CannotTravel.latest is not None and outcomes:
-        failure = Failure.of(CannotTravel.latest, outcomes[0].split, "setup")
-        outcomes = [outcomes[0]._replace(failure=failure), *outcomes[1:]]
-    if not place.pickles_results:
-        return outcomes
-    is_optional = type(place) is Environment
-    return [_pickled(each, place.originals, is_optional=is_optional) for each in outcomes]
-
-
-def _pickled(outcome: Outcome, originals: dict[int, Any], *, is_optional: bool = False) -> Outcome:
-    extras, failure = outcome.extras, outcome.failure
-    if extras is None and failure is None:
-        return outcome
-    try:
-        extras = extras and Pickled(dump_result(extras, originals))
-    except Exception as error:
-        if not is_optional:
-            named = unpicklable_error({"result": extras}, error)
-            extras, failure = None, Failure.of(named, outcome.split, "setup")
-    if failure is not None and not is_optional:
-        raised = None
-        with contextlib.suppress(Exception):  # its text and traceback go separately
-            raised = Pickled(dump_result(failure.exception, originals))
-        text = importer.with_the_callers_paths(failure.traceback)
-        failure = replace(failure, traceback=text, exception=raised)
-    return outcome._replace(extras=extras, failure=failure)

@@ -8,11 +8,11 @@ import contextlib
 import errno
 import functools
 import json
+import math
 import os
 import pickle
 import queue
 import time
-import uuid
 from collections import Counter, deque
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import dataclass
@@ -39,6 +39,7 @@ from foldpar.wording import counted, duration
 
 _BACKLOG_AFTER_SECONDS = 2
 _FROZEN_SECONDS = 2  # of silence, beyond the time limit
+_PARTING_SECONDS = 30  # for a fit to end at its next report, which keeps its process warm
 _MOST_FALSE_STARTS = 20  # in a row, for each slot
 _LOSSES = (KilledWorker, concurrent.futures.CancelledError, OSError, TimeoutError)
 _CANCELLED = "The Dask client cancelled a request of its own accord. Connect with a new Client."
@@ -50,7 +51,8 @@ class _SentBatch:
     worker: str | None = None  # None while it waits for a slot
     since: float = 0.0
     demand: Any = None
-    is_cancelled: bool = False
+    inbox: Inbox | None = None
+    given_up_at: float = math.inf
 
 
 class _Cancelled(Exception):
@@ -182,10 +184,17 @@ class DaskBackend(Backend):
 
     def cancel(self, batch: int) -> None:
         if sent := self._sent.get(batch):
-            sent.is_cancelled = True
+            sent.given_up_at = time.monotonic()
             if sent.worker is None:
                 self._waiting.remove(sent)
                 self._events.put(Ended(batch, "done"))
+            elif sent.inbox and sent.inbox.is_talking:
+                sent.given_up_at += _PARTING_SECONDS
+                self._start(self._listener.answer(sent.inbox, None))
+
+    def answer(self, batch: int, content: object) -> None:
+        if (sent := self._sent.get(batch)) and sent.inbox:
+            self._start(self._listener.answer(sent.inbox, pickle.dumps(content, protocol=5)))
 
     def _place_waiting(self) -> None:
         """Left to itself, Dask would queue batches behind long ones, where the data already is."""
@@ -203,28 +212,28 @@ class DaskBackend(Backend):
         ended = None
         while ended is None:
             assert sent.worker is not None
-            name, inbox = uuid.uuid4().hex, Inbox(sent.batch.id, sent.worker, self._events.put)
-            self._listener.inboxes[name] = inbox
+            inbox = sent.inbox = Inbox(sent.batch.id, sent.worker, self._events.put)
+            self._listener.inboxes[inbox.name] = inbox
             try:
-                ended = await self._attempt(sent, name, inbox)
+                ended = await self._try(sent, inbox)
             except _LOSSES as error:
                 if getattr(error, "errno", None) == errno.ENOSPC:
                     raise
                 await self.cluster.find_workers()
-                await self._look_up_start(name, inbox)
+                await self._look_up_start(inbox)
                 ended = self._loss(sent, inbox, error)
             except _Cancelled:
                 ended = Ended(sent.batch.id, "done")
             finally:
-                del self._listener.inboxes[name]
+                del self._listener.inboxes[inbox.name]
         self._events.put(ended)
 
-    async def _attempt(self, sent: _SentBatch, name: str, inbox: Inbox) -> Ended | None:
+    async def _try(self, sent: _SentBatch, inbox: Inbox) -> Ended | None:
         """None if it is to be tried again: with its data, or where Dask has moved it."""
         batch, worker = sent.batch, inbox.worker
         payloads = batch.payloads
         request = {
-            "id": name,
+            "id": inbox.name,
             "worker": worker,
             "versions": dask_worker.versions(),
             "batch": (pickle.dumps(batch.run, protocol=5), batch.threads, batch.time_limit),
@@ -247,7 +256,7 @@ class DaskBackend(Backend):
         if reply["worker"] == worker:
             self._uploads.note(worker, payloads, arrived="ending" in reply)
         else:
-            await self._look_up_start(name, inbox)
+            await self._look_up_start(inbox)
         if "ending" not in reply and inbox.begun_at is None:
             sent.worker = reply["worker"]
             return None
@@ -263,9 +272,9 @@ class DaskBackend(Backend):
         self._n_false_starts = 0
         return Ended(batch.id, how, detail)
 
-    async def _look_up_start(self, name: str, inbox: Inbox) -> None:
+    async def _look_up_start(self, inbox: Inbox) -> None:
         """Of a batch whose worker went away before it had been asked for news."""
-        if inbox.begun_at is None and (when := await self.cluster.begun_at(name)):
+        if inbox.begun_at is None and (when := await self.cluster.begun_at(inbox.name)):
             inbox.begun_at = time.monotonic() - max(time.time() - when, 0)
 
     def _check_on(
@@ -278,7 +287,7 @@ class DaskBackend(Backend):
             raise _Frozen("the worker does not answer")
         if is_done:  # the reply is on its way, perhaps from another worker
             return
-        if sent.is_cancelled:
+        if time.monotonic() >= sent.given_up_at:
             raise _Cancelled
         if worker not in self.cluster.members:
             raise ConnectionError("the worker left")

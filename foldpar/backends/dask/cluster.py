@@ -18,6 +18,7 @@ from typing import Any
 from dask.task_spec import Task
 
 from foldpar.backends.dask import worker as dask_worker
+from foldpar.backends.dask.outbox import take_questions
 from foldpar.internals.dask import ask_for_identity, ask_worker
 from foldpar.wording import duration
 
@@ -96,22 +97,19 @@ class Cluster:
         events = await asyncio.shield(unattended(self.client.get_events(dask_worker.BEGUN)))
         return next((float(when) for when, each in events if each == name), None)
 
-    async def news(self, worker: str, starts: dict[str, int]) -> dict[str, Any]:
-        """Of some batches; none if the worker cannot be asked. `Client.run` would log each time."""
+    async def ask(self, worker: str, operation: str, **arguments: Any) -> Any:
+        """None if the worker cannot be asked. `Client.run` would log each time."""
         answer = None
         with contextlib.suppress(OSError, KeyError):
             if worker not in _answering:
-                teaching = self.client.run(
-                    dask_worker.take_questions, workers=[worker], on_error="ignore"
-                )
+                teaching = self.client.run(take_questions, workers=[worker], on_error="ignore")
                 _answering.update(await asyncio.shield(unattended(teaching)))
             if worker in _answering and self.client.scheduler:
-                question = {"op": dask_worker.NEWS, "starts": starts}
-                asking = ask_worker(self.client, worker, question)
+                asking = ask_worker(self.client, worker, {"op": operation, **arguments})
                 answer = (await asyncio.shield(unattended(asking))).get(worker)
         if answer is None:
             _answering.discard(worker)
-        return answer or {}
+        return answer
 
 
 @contextlib.contextmanager

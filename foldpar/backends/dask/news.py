@@ -1,14 +1,16 @@
-"""Fetch what running batches have finished, printed or logged: each piece once, and in order."""
+"""Fetch what running batches have sent, each piece once and in order, and answer them."""
 
 from __future__ import annotations
 
 import asyncio
 import time
+import uuid
 from collections.abc import Callable
 from typing import Any
 
 from foldpar.backends.dask.cluster import WATCH_SECONDS, Cluster
-from foldpar.backends.process.pieces import MORE, YIELDED, Joiner
+from foldpar.backends.dask.outbox import ANSWER, NEWS
+from foldpar.backends.process.pieces import PIECE_BYTES, TOLD, YIELDED, Joiner
 from foldpar.backends.protocol import Message
 
 _SECONDS_FOR_EACH_WORKER = 0.01  # so that a large cluster's scheduler is asked no more often
@@ -18,7 +20,9 @@ class Inbox:
     """Of one batch on one worker."""
 
     def __init__(self, batch: int, worker: str, put: Callable[[Message], None]) -> None:
-        self.worker, self.n_pieces = worker, 0
+        self.name, self.worker = uuid.uuid4().hex, worker
+        self.n_pieces = self.n_answers = 0
+        self.is_talking = False  # a fit of it reports or saves
         self.begun_at: float | None = None  # when its first fit was heard of
         self._batch, self._put, self._joiner = batch, put, Joiner()
 
@@ -30,6 +34,7 @@ class Inbox:
         self.n_pieces += len(pieces)
         if self.begun_at is None and any(each[:1] == YIELDED for each in pieces):
             self.begun_at = time.monotonic()
+        self.is_talking |= any(each[:1] == TOLD for each in pieces)
         for content in self._joiner.join(pieces):
             self._put(Message(self._batch, f"{self.worker} process {news['process']}", content))
 
@@ -42,11 +47,14 @@ class Listener:
         self._cluster = cluster
         self._asking: dict[str, tuple[asyncio.Task[None], float]] = {}
 
+    @property
+    def _pause(self) -> float:
+        return len(self._cluster.members) * _SECONDS_FOR_EACH_WORKER
+
     async def listen(self) -> None:
         try:
             while True:
-                n_workers = len(self._cluster.members)
-                await asyncio.sleep(max(WATCH_SECONDS, n_workers * _SECONDS_FOR_EACH_WORKER))
+                await asyncio.sleep(max(WATCH_SECONDS, self._pause))
                 self.ask_all()
         finally:
             for task, _ in self._asking.values():
@@ -63,16 +71,32 @@ class Listener:
         return [task for task, _ in self._asking.values()]
 
     async def _ask(self, worker: str) -> None:
-        is_streaming = True
-        while is_streaming:  # a large result is not left to wait for the next round
-            own = {name: each for name, each in self.inboxes.items() if each.worker == worker}
-            found = await self._cluster.news(worker, {k: v.n_pieces for k, v in own.items()})
+        """Again and again, while a large result is on its way or a fit is talking."""
+        while own := {name: each for name, each in self.inboxes.items() if each.worker == worker}:
+            is_talking = any(each.is_talking for each in own.values())
+            starts = {name: each.n_pieces for name, each in own.items()}
+            patience = WATCH_SECONDS * is_talking
+            found = await self._cluster.ask(worker, NEWS, starts=starts, patience=patience)
             self._asking[worker] = self._asking[worker][0], time.monotonic()
-            for name, news in found.items():
+            for name, news in (found or {}).items():
                 if name in self.inboxes:
                     own[name].take(news)
-            is_streaming = any(p[:1] == MORE for each in found.values() for p in each["pieces"])
-            await asyncio.sleep(0.02 * is_streaming)  # for its process to send the next pieces
+            pieces = (piece for each in (found or {}).values() for piece in each["pieces"])
+            if any(len(each) > PIECE_BYTES / 4 for each in pieces):
+                await asyncio.sleep(0.02)  # for its process to send the next pieces
+            elif found and any(each.is_talking for each in own.values()):
+                await asyncio.sleep(min(self._pause, WATCH_SECONDS))
+            else:
+                return
+
+    async def answer(self, inbox: Inbox, answer: bytes | None) -> None:
+        """Until it has arrived, or the batch has ended. None cancels the batch."""
+        inbox.n_answers += 1
+        content = {"name": inbox.name, "number": inbox.n_answers, "answer": answer}
+        while inbox.name in self.inboxes:
+            if await self._cluster.ask(inbox.worker, ANSWER, **content) is not None:
+                return
+            await asyncio.sleep(WATCH_SECONDS)
 
     async def catch_up(self, inbox: Inbox, start: int) -> None:
         """Wait for pieces before `start`, which were handed to a question that is still open."""

@@ -11,29 +11,26 @@ import importlib.metadata
 import os
 import platform
 import sys
-import threading
 import time
 from collections.abc import Callable
 from typing import Any
 
 from distributed import get_worker
-from distributed.protocol import to_serialize
 
 import foldpar
+from foldpar.backends.dask.outbox import Outbox, outboxes
 from foldpar.backends.process import devices
 from foldpar.backends.process.payload_file import PayloadFile
-from foldpar.backends.process.pieces import PIECE_BYTES, YIELDED
+from foldpar.backends.process.pieces import YIELDED
 from foldpar.backends.process.pool import pool, surroundings
 from foldpar.backends.process.slot import wind_down
-from foldpar.internals.dask import add_handler, declared_gpus, is_still_wanted
+from foldpar.internals.dask import declared_gpus, is_still_wanted
 from foldpar.project.importer import FOLDER_VARIABLE
 
-NEWS = "foldpar_news"
 BEGUN = "foldpar-begun"  # a topic in the scheduler's log of events
 _CHECK_SECONDS = 0.05
-_MOST_HELD_BYTES = 4 * PIECE_BYTES  # for one batch; then its process waits for the caller
+_TALKING_SECONDS = 0.01  # once a fit has reported, for it may be waiting for an answer
 
-_outboxes: dict[str, _Outbox] = {}
 _installed_version = functools.cache(importlib.metadata.version)
 
 
@@ -45,34 +42,6 @@ def versions() -> dict[str, str]:
         "scikit-learn": loaded or _installed_version("scikit-learn"),
         "foldpar": foldpar.__version__,
     }
-
-
-class _Outbox:
-    """A batch's pieces, numbered. Each is kept until the caller says that it has it."""
-
-    def __init__(self) -> None:
-        self.process = 0
-        self.has_room = threading.Event()
-        self.has_room.set()
-        self._pieces: list[bytes] = []
-        self._first = self._handed_out = 0
-        self._lock = threading.Lock()
-
-    def add(self, pieces: list[bytes]) -> None:
-        with self._lock:
-            self._pieces += pieces
-            if sum(map(len, self._pieces)) >= _MOST_HELD_BYTES:
-                self.has_room.clear()
-
-    def news(self, start: int | None = None) -> dict[str, Any]:
-        """From that piece on; by default, those that were never handed out."""
-        with self._lock:
-            start = self._handed_out if start is None else start
-            if start > self._first:
-                self.has_room.set()
-            del self._pieces[: start - self._first]
-            self._first, self._handed_out = start, start + len(self._pieces)
-            return {"start": start, "pieces": self._pieces[:], "process": self.process}
 
 
 def run(request: dict[str, Any], deliveries: dict[str, Any]) -> dict[str, Any]:
@@ -91,11 +60,11 @@ def run(request: dict[str, Any], deliveries: dict[str, Any]) -> dict[str, Any]:
     def is_wanted() -> bool:
         return is_still_wanted(worker, key)
 
-    outbox = _outboxes[request["id"]] = _Outbox()
+    outbox = outboxes[request["id"]] = Outbox()
     try:
         ending = _run_in_a_slot(request, files, worker, outbox, is_wanted)
     finally:
-        del _outboxes[request["id"]]
+        del outboxes[request["id"]]
     return reply | {"ending": ending, "news": outbox.news()}
 
 
@@ -103,13 +72,14 @@ def _run_in_a_slot(
     request: dict[str, Any],
     files: list[PayloadFile],
     worker: Any,
-    outbox: _Outbox,
+    outbox: Outbox,
     is_wanted: Callable[[], bool],
 ) -> tuple[Any, ...] | None:
     options = {
         "fresh": request["fresh"],
         "gpus": _gpus(request["devices"], worker) if request["wants_gpu"] else None,
-        "variables": {FOLDER_VARIABLE: os.path.join(worker.local_directory, "foldpar")},
+        # That directory is on the search path, so the name must not be one of a package.
+        "variables": {FOLDER_VARIABLE: os.path.join(worker.local_directory, "foldpar-files")},
     }
     (run, n_threads, time_limit), slot, has_begun = request["batch"], None, False
     try:
@@ -120,7 +90,11 @@ def _run_in_a_slot(
                 time.sleep(_CHECK_SECONDS)
             elif outbox.has_room.wait(_CHECK_SECONDS):
                 outbox.process = slot.pid
-                outbox.add(pieces := slot.advance(_CHECK_SECONDS))
+                while outbox.answers:
+                    answer = outbox.answers.popleft()
+                    slot.cancel() if answer is None else slot.answer(answer)
+                seconds = _CHECK_SECONDS if outbox.last_told < 0 else _TALKING_SECONDS
+                outbox.add(pieces := slot.advance(seconds))
                 if slot.ending:
                     return tuple(slot.ending)
                 if not has_begun and (has_begun := any(each[:1] == YIELDED for each in pieces)):
@@ -130,16 +104,6 @@ def _run_in_a_slot(
         if slot:
             wind_down([slot])
             pool.give_back(slot)
-
-
-def take_questions(dask_worker: Any) -> None:
-    add_handler(dask_worker, NEWS, _news)
-
-
-def _news(starts: dict[str, int]) -> Any:
-    """What these batches have sent, each from the piece that the caller lacks."""
-    found = {name: _outboxes.get(name) for name in starts}
-    return to_serialize({name: each.news(starts[name]) for name, each in found.items() if each})
 
 
 def _gpus(wanted: list[int] | None, worker: Any) -> list[str] | None:

@@ -13,9 +13,11 @@ import signal
 import socket
 import threading
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import Any
 
 from foldpar.backends.process import devices, threads
+from foldpar.backends.process.line import WorkerLine
 from foldpar.backends.process.pieces import (
     DONE,
     DONE_ON_GPU,
@@ -25,13 +27,14 @@ from foldpar.backends.process.pieces import (
     YIELDED,
     pieces_of,
 )
-from foldpar.errors import StaleWorker
+from foldpar.errors import Cancelled, StaleWorker
 from foldpar.isolation import output
 from foldpar.project.importer import FOLDER_VARIABLE
+from foldpar.tasks.line import caller_line
 from foldpar.transport.payload import MappedPayload
 
 
-def serve(connection: Connection, lifeline: Connection) -> None:
+def serve(connection: Connection, lifeline: Connection, scratch: Path) -> None:
     """Run batches until the parent goes away."""
     os.setsid()  # Ctrl-C is for the parent, which can then end all that a fit has started
     multiprocessing.current_process().daemon = False  # a data loader may start processes
@@ -53,11 +56,13 @@ def serve(connection: Connection, lifeline: Connection) -> None:
 
     on_cluster = FOLDER_VARIABLE in os.environ
     output.current = output.Output(functools.partial(send, SAID), take_descriptors=on_cluster)
+    caller_line.set(line := WorkerLine(connection, send, scratch))
     with contextlib.suppress(EOFError, ConnectionError), threads.nested_calls_limited():
         connection.send_bytes(READY)
         while True:
-            if (batch := connection.recv()) is None:  # cancels a batch that has ended
+            if not isinstance(batch := connection.recv(), tuple):  # for a batch that has ended
                 continue
+            line.begin_batch()
             run, n_threads, layout = batch
             held = {token: held[token] for token, _ in layout if token in held}
             for token, sizes in layout:
@@ -65,10 +70,13 @@ def serve(connection: Connection, lifeline: Connection) -> None:
                     held[token] = MappedPayload(token, socket.recv_fds(channel, 1, 1)[1][0], sizes)
             threads.limit(n_threads)
             try:
-                with contextlib.closing(pickle.loads(run)([held[t] for t, _ in layout])) as steps:
+                with (
+                    contextlib.closing(pickle.loads(run)([held[t] for t, _ in layout])) as steps,
+                    contextlib.suppress(Cancelled),
+                ):
                     for content in steps:
                         send(YIELDED, content)
-                        if connection.poll():
+                        if line.is_cancelled:
                             break
             except StaleWorker:
                 send(STALE)

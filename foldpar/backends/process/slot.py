@@ -17,18 +17,21 @@ from typing import Literal, NamedTuple
 
 import psutil
 
-from foldpar import machine
+from foldpar import machine, scratch
 from foldpar.backends.process import threads
 from foldpar.backends.process.gpus import Claim
 from foldpar.backends.process.main import serve
 from foldpar.backends.process.payload_file import PayloadFile
 from foldpar.backends.process.pieces import (
+    DELIVERING,
     DONE_ON_GPU,
     MORE,
+    MORE_YIELDED,
     PIECE_BYTES,
     READY,
     SAID,
     STALE,
+    TOLD,
     YIELDED,
     Joiner,
 )
@@ -43,6 +46,7 @@ _ALLOCATOR = {"MALLOC_MMAP_THRESHOLD_": str(2**25), "MALLOC_TRIM_THRESHOLD_": st
 _MESSAGES_AT_ONCE = 500
 DESCRIPTORS_OF_A_SLOT = 3  # in its parent
 _GRACE_SECONDS = 0.4  # a killed worker takes a second or more to replace
+_SAVING_SECONDS = 5  # for a fit that handles the SIGTERM at its time limit
 
 
 class Ending(NamedTuple):
@@ -62,10 +66,11 @@ class Slot:
         if FOLDER_VARIABLE in variables:  # a part of it for this process alone
             self._folder = os.path.join(variables[FOLDER_VARIABLE], uuid.uuid4().hex)
             variables[FOLDER_VARIABLE] = self._folder
+        self._scratch = scratch.scratch_path(self._folder)
         self._process = loky_process(
             name=WORKER_NAME,
             target=serve,
-            args=(theirs, their_lifeline),
+            args=(theirs, their_lifeline, self._scratch),
             env=variables,
             daemon=True,
         )
@@ -98,7 +103,8 @@ class Slot:
             time_limit,
             files,
         )
-        self._stop_at = math.inf
+        self._stop_at = self._kill_at = math.inf  # after cancelling, and after the time limit
+        self._is_timed = self._may_save = True
         self._begun_at = time.monotonic()
         self._heard_at: float | None = None
         self.joiner = Joiner()
@@ -140,6 +146,13 @@ class Slot:
         with self._talking():
             self.connection.send(None)
 
+    def answer(self, pickled: bytes) -> None:
+        """Answer the batch's question."""
+        self._may_save = self._kill_at == math.inf
+        if self.ending is None and self._stop_at == math.inf:
+            with self._talking():
+                self.connection.send(pickled)
+
     def advance(self, timeout: float = 0) -> list[bytes]:
         """Read the pieces that the batch has sent, and enforce its time limit."""
         pieces, room, heard_before = list[bytes](), 4 * PIECE_BYTES, self._heard_at
@@ -155,13 +168,20 @@ class Slot:
 
     def _read(self) -> list[bytes]:
         message, now = self.connection.recv_bytes(), time.monotonic()
-        if message[:1] in (YIELDED, MORE):
+        if message[:1] in (SAID, TOLD, MORE):
+            if self._kill_at < math.inf and self._may_save and len(message) > PIECE_BYTES / 4:
+                self._kill_at = now + _SAVING_SECONDS  # its last save is on its way
+            return [message]
+        if self._kill_at < math.inf:  # a score now would be that of half a fit
+            self._time_out()
+        elif message[:1] in (YIELDED, MORE_YIELDED):
             if self._heard_at is None:
                 self.start_seconds = max(self.start_seconds, now - self._begun_at)
-            self._heard_at = now
-        if message[:1] in (YIELDED, MORE, SAID):
+            self._heard_at, self._is_timed = now, True
             return [message]
-        if message == READY:
+        elif message == DELIVERING:
+            self._is_timed = False
+        elif message == READY:
             self._is_ready = True
             self._send()
         elif message == STALE:
@@ -172,17 +192,26 @@ class Slot:
         return []
 
     def _check_on_process(self) -> None:
-        limit = self._time_limit
-        if limit and self._heard_at and time.monotonic() - self._heard_at > limit:
-            self.kill()
-            self.ending = Ending("timeout", f"stopped at the time limit of {limit:g} s")
-        elif time.monotonic() > self._stop_at:
+        limit, now = self._is_timed and self._time_limit, time.monotonic()
+        if now > self._kill_at:
+            self._time_out()
+        elif limit and self._heard_at and now - self._heard_at > limit:
+            self._is_timed, self._kill_at = False, now + _SAVING_SECONDS
+            self._process.terminate()
+        elif now > self._stop_at:
             self.kill()
             self.ending = Ending("done", used_gpu=None)
         elif not self.is_alive() and not self._poller.poll(0):
             self._mourn()  # a child of its own still holds the connection open
 
+    def _time_out(self) -> None:
+        self.kill()
+        self.ending = Ending("timeout", f"stopped at the time limit of {self._time_limit:g} s")
+
     def _mourn(self) -> None:
+        if self._kill_at < math.inf:
+            self._time_out()
+            return
         self._process.join(1)
         code = self._process.exitcode or 0
         self.kill()
@@ -193,8 +222,9 @@ class Slot:
             detail = f"the worker was killed by {name} (signal {-code}){hint}"
         if self._heard_at is None:
             self.ending = Ending("lost", f"{detail} before its first fit")
-        else:
-            self.ending = Ending("crash", detail)
+        else:  # on a cluster, it is the end of the worker's job that sends SIGTERM
+            is_lost = code == -signal.SIGTERM and self._folder
+            self.ending = Ending("lost" if is_lost else "crash", detail)
 
     def is_alive(self) -> bool:
         return not self.connection.closed and bool(self._process.is_alive())
@@ -212,6 +242,7 @@ class Slot:
             os.killpg(self.pid, signal.SIGKILL)
         self._process.join(1)
         self.disown()
+        scratch.remove(self._scratch)
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
 

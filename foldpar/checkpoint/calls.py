@@ -1,7 +1,7 @@
 """Results that rest on the user's code or on files are stored under the call that made them.
 
-That call is an attempt. It keeps the digests of the code, and the stamps of all that its fits read.
-These belong to the whole attempt, since a fit may use what an earlier one left in a cache.
+It keeps the digests of the code, and the stamps of all that its fits read.
+These belong to the whole call, since a fit may use what an earlier one left in a cache.
 """
 
 from __future__ import annotations
@@ -17,7 +17,6 @@ from collections.abc import Callable
 from foldpar.checkpoint.file import CheckpointFile
 from foldpar.checkpoint.keys import Dependencies, Keys
 from foldpar.inputs.stamps import Input, Stamper, first_changed, stamp_of
-from foldpar.records import FoldRecord
 
 _CLOCK_SECONDS = 0.02  # a file's time may lag by a tick
 
@@ -25,11 +24,11 @@ _CLOCK_SECONDS = 0.02  # a file's time may lag by a tick
 AskWorkers = Callable[[list[Input]], int | None]
 
 
-def results_key(context: bytes, attempt: bytes) -> bytes:
-    return context + attempt
+def results_key(context: bytes, call: bytes) -> bytes:
+    return context + call
 
 
-class Attempt:
+class ThisCall:
     """This call's."""
 
     def __init__(self, file: CheckpointFile) -> None:
@@ -58,20 +57,23 @@ class Attempt:
         self._unsaid += (each for each in items if each not in self._known)
         self._known.update(items)
 
-    def write_grounds(self, keys: Keys, record: FoldRecord) -> None:
-        """Write what a result rests on. Call it before the result is written."""
+    def write_grounds(self, keys: Keys, started: float) -> None:
+        """Write what a fit that began then rests on. Call it before its result or save."""
         for named, first in list(self._doubtful.items()):
-            if not _was_written_since(named.name, first, record.started):  # else it is an output
+            if not _was_written_since(named.name, first, started):  # else it is an output
                 self.note([named])
                 del self._doubtful[named]
         if self._unsaid:
             content = zlib.compress(json.dumps(self._unsaid).encode(), 1)
             self._file.write("inputs", self.name, self._n_rows, content)
             self._unsaid, self._n_rows = [], self._n_rows + 1
+        self.write_code(keys)
+
+    def write_code(self, keys: Keys) -> None:
         if keys.context in self._unwritten:
             self._unwritten.remove(keys.context)
             dependencies = json.dumps(self._dependencies[keys.context])
-            self._file.write("attempts", keys.context, self.name, dependencies)
+            self._file.write("calls", keys.context, self.name, dependencies)
 
 
 def _was_written_since(path: str, first_stamp: str, started: float) -> bool:
@@ -80,7 +82,7 @@ def _was_written_since(path: str, first_stamp: str, started: float) -> bool:
     return not os.path.exists(path) or os.path.getctime(path) > started - _CLOCK_SECONDS
 
 
-class EarlierAttempts:
+class EarlierCalls:
     """Tells what has changed since each. With `is_vouched`, code and files are taken on trust."""
 
     def __init__(self, file: CheckpointFile, is_vouched: bool, ask: AskWorkers) -> None:
@@ -90,7 +92,7 @@ class EarlierAttempts:
 
     def of(self, context: bytes) -> dict[bytes, Dependencies]:
         """The latest first."""
-        rows = self._file.read("attempts", context=context)
+        rows = self._file.read("calls", context=context)
         return {name: json.loads(text) for _, name, text in sorted(rows, reverse=True)}
 
     def changes_in_code(self, then: Dependencies, now: Dependencies) -> list[str]:
@@ -103,24 +105,29 @@ class EarlierAttempts:
         is_other_code = not self._is_vouched and not now.keys() <= then.keys()
         return said or ["the code is not the same"] * is_other_code
 
-    def change_in_inputs(self, attempt: bytes) -> str | None:
-        if attempt not in self._changes:
-            inputs = [each for each in self._inputs_of(attempt) if each not in self._unchanged]
+    def change_in_inputs(self, call: bytes) -> str | None:
+        if call not in self._changes:
+            inputs = [each for each in self._inputs_of(call) if each not in self._unchanged]
             changed = None
             for on_cluster, check in ((False, first_changed), (True, self._ask)):
                 some = [each for each in inputs if each.is_on_cluster == on_cluster]
                 if some and not changed and (position := check(some)) is not None:
                     changed = some[position]
             self._unchanged.update(() if changed else inputs)
-            self._changes[attempt] = changed and f"{changed} has changed"
-        return self._changes[attempt]
+            self._changes[call] = changed and f"{changed} has changed"
+        return self._changes[call]
 
-    def _inputs_of(self, attempt: bytes) -> list[Input]:
-        rows = self._file.read("inputs", attempt=attempt)
-        items = [item for *_, content in rows for item in json.loads(zlib.decompress(content))]
+    def accesses_of(self, call: bytes) -> list[Input | str]:
+        """What it read, and the paths that it wrote."""
+        rows = self._file.read("inputs", call=call)
+        items = (item for *_, content in rows for item in json.loads(zlib.decompress(content)))
+        return [each if isinstance(each, str) else Input(*each) for each in items]
+
+    def _inputs_of(self, call: bytes) -> list[Input]:
+        items = self.accesses_of(call)
         written = {each for each in items if isinstance(each, str)}
         written |= {os.path.dirname(each) for each in written}
-        inputs = (Input(*each) for each in items if not isinstance(each, str))
+        inputs = (each for each in items if not isinstance(each, str))
         counted = ("data", "variable", "arguments") if self._is_vouched else None
         return [
             each
