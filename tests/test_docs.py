@@ -6,11 +6,14 @@ Blocks that need a cluster or the reader's own files are marked `console` or `py
 import importlib.util
 import re
 import shlex
+import shutil
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+
+from support import run_script
 
 pytestmark = pytest.mark.slow
 
@@ -42,6 +45,7 @@ def python(*arguments, folder):
     [
         pytest.param(path, id=path.stem, marks=[pytest.mark.heavy] * (path.stem in LONG))
         for path in sorted(ROOT.glob("examples/*.py"))
+        if not path.stem.startswith("resume_")
     ],
 )
 def test_example(path, tmp_path):
@@ -50,6 +54,32 @@ def test_example(path, tmp_path):
             pytest.skip("needs the test-deep extra")
     one_epoch = ["1"] * (path.stem == "keras_iris")
     assert re.search(EXAMPLES[path.stem], python(path, *one_epoch, folder=tmp_path))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("path", sorted(ROOT.glob("examples/resume_*.py")), ids=lambda e: e.stem)
+def test_a_framework_resumes_after_a_crash(path, tmp_path):
+    shutil.copy(path, tmp_path / "example.py")
+    source = """
+        import os, foldpar, example
+
+        def crash_once(fold):
+            def save_and_crash(save=fold.save):
+                save()
+                if (fold.attempt, len(fold.history)) == (0, 2):
+                    os._exit(1)
+
+            fold.save = save_and_crash
+            fold.keep(start=len(fold.history))
+            return example.train(fold)
+
+        result = foldpar.run_folds(crash_once, example.X, example.y, only=[0], executor="local")
+        (fold,) = result.folds
+        losses = [each["loss"] for each in fold.history]
+        print(fold.kept["start"], len(losses), losses == sorted(losses)[::-1], fold.score > 0.5)
+    """
+    assert run_script(tmp_path, source)[0].endswith("2 4 True True\n")
+    assert "3 folds" in python(path, folder=tmp_path)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

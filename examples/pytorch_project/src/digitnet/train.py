@@ -1,4 +1,3 @@
-import copy
 import logging
 
 import torch
@@ -20,25 +19,38 @@ def evaluate(network, rows):
     return cross_entropy(scores, labels).item(), (scores.argmax(1) == labels).double().mean()
 
 
+def best_epoch(history):
+    return min(range(len(history)), key=lambda epoch: history[epoch]["loss"], default=0)
+
+
 def train(fold):
     torch.set_num_threads(1)  # more threads would add in another order, and change the last digits
     fit_rows, watched_rows, _, _ = fold.split_train(0.15)
     network = Network(**pixel_statistics())
-    optimiser = torch.optim.Adam(network.parameters(), CFG.learning_rate)
-    losses = []
-    for epoch in trange(CFG.epochs, desc="epochs"):
+    rate = fold.params.get("learning_rate", CFG.learning_rate)
+    optimiser = torch.optim.Adam(network.parameters(), rate)
+    latest, best = fold.dir / "latest.pt", fold.dir / "best.pt"
+    if latest.exists():  # an earlier attempt was cut off
+        for part, state in zip((network, optimiser), torch.load(latest), strict=True):
+            part.load_state_dict(state)
+    fold.n_steps = CFG.epochs
+    for epoch in trange(len(fold.history), CFG.epochs, desc="epochs"):
+        if epoch - best_epoch(fold.history) > CFG.patience:
+            break
+        torch.manual_seed(fold.seed + epoch)  # so that a resumed fold draws the same numbers
         network.train()
         for images, labels in batches(fit_rows, training=True):
             optimiser.zero_grad()
             cross_entropy(network(images), labels).backward()
             optimiser.step()
-        losses.append(evaluate(network, watched_rows)[0])
-        if losses[-1] == min(losses):
-            best_epoch, weights = epoch, copy.deepcopy(network.state_dict())
-        elif epoch - best_epoch >= CFG.patience:
-            break
-    log.info("Fold %d keeps the weights of epoch %d.", fold.index, best_epoch + 1)
-    network.load_state_dict(weights)
-    fold.keep(network=network, losses=losses)
+        loss, accuracy = evaluate(network, watched_rows)
+        fold.report(loss=loss, accuracy=accuracy)
+        if best_epoch(fold.history) == epoch:
+            torch.save(network.state_dict(), best)
+        torch.save([network.state_dict(), optimiser.state_dict()], latest)
+        fold.save()
+    log.info("Fold %d keeps the weights of epoch %d.", fold.index, best_epoch(fold.history) + 1)
+    network.load_state_dict(torch.load(best))
+    fold.keep(network=network)
     loss, accuracy = evaluate(network, fold.X_test)
     return {"accuracy": accuracy, "loss": loss}
