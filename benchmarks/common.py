@@ -3,8 +3,12 @@
 import ast
 import functools
 import importlib.util
+import multiprocessing
 import sys
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
+
+from joblib.externals.loky import get_reusable_executor
 
 from foldpar.bench import sides
 from foldpar.report.document import Document, Grid
@@ -36,6 +40,18 @@ def docstrings(per_package=1000):
         texts += found[:per_package]
         labels += [label] * len(found[:per_package])
     return texts, labels
+
+
+def in_a_fresh_process(function, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+        return process.submit(_and_end_workers, function, *arguments).result()
+
+
+def _and_end_workers(function, *arguments):
+    try:
+        return function(*arguments)
+    finally:
+        get_reusable_executor().shutdown()  # or the process would wait for them
 
 
 def show(title, header, rows):

@@ -3,21 +3,18 @@
 Ten settings, five folds and two workers on each side. The times leave out the imports.
 """
 
-import multiprocessing
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 import numpy as np
 import optuna
 from joblib import Parallel, delayed
-from joblib.externals.loky import get_reusable_executor
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from sklearn.model_selection import StratifiedKFold
 
 import foldpar
-from common import main, show, target
+from common import in_a_fresh_process, main, show, target
 from networks import EPOCHS, Training, data, settings
 
 FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
@@ -93,20 +90,14 @@ def all_searches(side, searches, options):
         with tempfile.TemporaryDirectory() as folder:
             outcome = side(kind, settings(seed), folder, **options)
             found.append((*outcome, Path(folder, "epochs").stat().st_size / (50 * EPOCHS)))
-    get_reusable_executor().shutdown()
     return found
-
-
-def in_a_fresh_process(side, searches, **options):
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return process.submit(all_searches, side, searches, options).result()
 
 
 def pruning():
     searches = [(kind, seed) for kind in ("convolution", "recurrent", "text") for seed in (0, 1)]
-    full = in_a_fresh_process(with_foldpar, searches, prune=False)
-    pruned = in_a_fresh_process(with_foldpar, searches, prune=True)
-    halved = in_a_fresh_process(with_optuna, searches)
+    full = in_a_fresh_process(all_searches, with_foldpar, searches, {"prune": False})
+    pruned = in_a_fresh_process(all_searches, with_foldpar, searches, {"prune": True})
+    halved = in_a_fresh_process(all_searches, with_optuna, searches, {})
     rows, losses = [], []
     for (kind, seed), (seconds, best, scores, _), *others in zip(
         searches, full, pruned, halved, strict=True

@@ -8,13 +8,42 @@ from foldpar.stored_names import serve_former_modules
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from sklearn.model_selection import BaseCrossValidator as BaseCrossValidator
+    from sklearn.model_selection import BaseShuffleSplit as BaseShuffleSplit
+    from sklearn.model_selection import FixedThresholdClassifier as FixedThresholdClassifier
+    from sklearn.model_selection import GroupKFold as GroupKFold
+    from sklearn.model_selection import GroupShuffleSplit as GroupShuffleSplit
+    from sklearn.model_selection import KFold as KFold
+    from sklearn.model_selection import LearningCurveDisplay as LearningCurveDisplay
+    from sklearn.model_selection import LeaveOneGroupOut as LeaveOneGroupOut
+    from sklearn.model_selection import LeaveOneOut as LeaveOneOut
+    from sklearn.model_selection import LeavePGroupsOut as LeavePGroupsOut
+    from sklearn.model_selection import LeavePOut as LeavePOut
+    from sklearn.model_selection import ParameterGrid as ParameterGrid
+    from sklearn.model_selection import ParameterSampler as ParameterSampler
+    from sklearn.model_selection import PredefinedSplit as PredefinedSplit
+    from sklearn.model_selection import RepeatedKFold as RepeatedKFold
+    from sklearn.model_selection import RepeatedStratifiedKFold as RepeatedStratifiedKFold
+    from sklearn.model_selection import ShuffleSplit as ShuffleSplit
+    from sklearn.model_selection import StratifiedGroupKFold as StratifiedGroupKFold
+    from sklearn.model_selection import StratifiedKFold as StratifiedKFold
+    from sklearn.model_selection import StratifiedShuffleSplit as StratifiedShuffleSplit
+    from sklearn.model_selection import TimeSeriesSplit as TimeSeriesSplit
+    from sklearn.model_selection import TunedThresholdClassifierCV as TunedThresholdClassifierCV
+    from sklearn.model_selection import ValidationCurveDisplay as ValidationCurveDisplay
+    from sklearn.model_selection import check_cv as check_cv
+    from sklearn.model_selection import train_test_split as train_test_split
+
     from foldpar.api.bootstrap import bootstrap_score as bootstrap_score
     from foldpar.api.compare import compare as compare
     from foldpar.api.curves import learning_curve as learning_curve
     from foldpar.api.curves import validation_curve as validation_curve
     from foldpar.api.functions import run_folds as run_folds
     from foldpar.api.functions import search_folds as search_folds
+    from foldpar.api.halving import HalvingGridSearchCV as HalvingGridSearchCV
+    from foldpar.api.halving import HalvingRandomSearchCV as HalvingRandomSearchCV
     from foldpar.api.loading import load as load
+    from foldpar.api.optuna_search import OptunaSearchCV as OptunaSearchCV
     from foldpar.api.permutation import permutation_test_score as permutation_test_score
     from foldpar.api.predictions import cross_val_predict as cross_val_predict
     from foldpar.api.search import GridSearchCV as GridSearchCV
@@ -26,6 +55,7 @@ if TYPE_CHECKING:
     from foldpar.extensions.early_stopping import EarlyStoppingEstimator as EarlyStoppingEstimator
     from foldpar.extensions.splitters import Bootstrap as Bootstrap
     from foldpar.extensions.splitters import Holdout as Holdout
+    from foldpar.extensions.splitters import TimeSplit as TimeSplit
     from foldpar.planning.executor import Executor as Executor
     from foldpar.recipes.fold import Fold as Fold
     from foldpar.results.cv_result import CVResult as CVResult
@@ -39,8 +69,12 @@ _PUBLIC = {
     "Executor": "planning.executor",
     "Fold": "recipes.fold",
     "GridSearchCV": "api.search",
+    "HalvingGridSearchCV": "api.halving",
+    "HalvingRandomSearchCV": "api.halving",
     "Holdout": "extensions.splitters",
+    "OptunaSearchCV": "api.optuna_search",
     "RandomizedSearchCV": "api.search",
+    "TimeSplit": "extensions.splitters",
     "bootstrap_score": "api.bootstrap",
     "compare": "api.compare",
     "cross_val_predict": "api.predictions",
@@ -54,6 +88,33 @@ _PUBLIC = {
     "search_folds": "api.functions",
     "validation_curve": "api.curves",
 }
+_SCIKIT_LEARNS = (
+    "BaseCrossValidator",
+    "BaseShuffleSplit",
+    "FixedThresholdClassifier",
+    "GroupKFold",
+    "GroupShuffleSplit",
+    "KFold",
+    "LearningCurveDisplay",
+    "LeaveOneGroupOut",
+    "LeaveOneOut",
+    "LeavePGroupsOut",
+    "LeavePOut",
+    "ParameterGrid",
+    "ParameterSampler",
+    "PredefinedSplit",
+    "RepeatedKFold",
+    "RepeatedStratifiedKFold",
+    "ShuffleSplit",
+    "StratifiedGroupKFold",
+    "StratifiedKFold",
+    "StratifiedShuffleSplit",
+    "TimeSeriesSplit",
+    "TunedThresholdClassifierCV",
+    "ValidationCurveDisplay",
+    "check_cv",
+    "train_test_split",
+)
 _ONLY_IN_PICKLES = {
     "records": (
         "Failure",
@@ -66,9 +127,9 @@ _ONLY_IN_PICKLES = {
     "scratch": ("TemporaryFolder",),
     "report.document": ("Document", "Grid"),
     "results.comparison": ("Comparison",),
-    "results.cv_result": ("Scale",),
+    "results.scales": ("Scale",),
     "results.predictions": ("Predictions",),
-    "results.search_table": ("SearchTable",),
+    "results.search_table": ("Rounds", "SearchTable"),
     "results.searches": ("SearchResult",),
     "stats.comparison": ("Difference",),
     "stats.scheme": ("Scheme",),
@@ -86,17 +147,22 @@ _ONLY_IN_PICKLES = {
     "transport.keras_models": ("load_keras_model",),
 }
 _HOMES = _PUBLIC | {name: home for home, names in _ONLY_IN_PICKLES.items() for name in names}
-__all__ = list(_PUBLIC)
 
 serve_former_modules()
 
 
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+def _load(name: str) -> Any:
+    if name not in _HOMES and name not in _SCIKIT_LEARNS:
         raise AttributeError(f"module 'foldpar' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"foldpar.{_HOMES[name]}"), name)
+    home = f"foldpar.{_HOMES[name]}" if name in _HOMES else "sklearn.model_selection"
+    globals()[name] = getattr(import_module(home), name)
     return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return [*__all__, "__version__"]
+    return [*_PUBLIC, *_SCIKIT_LEARNS, "__version__"]
+
+
+if not TYPE_CHECKING:  # a type checker goes by the imports above, and so finds a misspelt name
+    __all__ = [*_PUBLIC, *_SCIKIT_LEARNS]
+    __getattr__ = _load

@@ -14,6 +14,7 @@ from typing import Any
 Around = Callable[[str], AbstractContextManager[None]]
 
 _WATCHED = {"jax", "keras", "loguru", "matplotlib", "pandas", "sklearn", "tensorflow", "torch"}
+_WATCHED |= {"catboost"}
 
 
 class _Watcher(importlib.abc.MetaPathFinder):

@@ -11,6 +11,8 @@ from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from foldpar.times import Span
+
 _BYTES_IN_MEMORY = 32 * 2**20
 
 
@@ -104,6 +106,7 @@ class Chronology(NamedTuple):
     """Of splits that test only on what comes later than their training rows."""
 
     gap: int | None  # rows left out between the two; None if the rows are not sorted by time
+    time_gap: Span | None = None  # the same in time, if the groups are the rows' times
 
 
 def _others(rows: np.ndarray, n_rows: int) -> np.ndarray:

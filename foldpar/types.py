@@ -46,6 +46,7 @@ class DaskCluster(Protocol):
 Rows: TypeAlias = "Indexable | DaskFuture"  # Dask's collections and delayed values are indexable
 Params: TypeAlias = dict[str, Any]
 ParamGrid: TypeAlias = Mapping[str, Any] | Sequence[Mapping[str, Any]]
+Space: TypeAlias = Mapping[str, Any] | Callable[[Any], Params | None]  # or of an Optuna trial
 CV: TypeAlias = "int | Splitter | Iterable[tuple[ArrayLike, ArrayLike]] | None"
 Scorer: TypeAlias = Callable[..., Any]  # of a fitted estimator, X and y
 Metrics: TypeAlias = str | Scorer | Sequence[str] | set[str] | Mapping[str, str | Scorer] | None

@@ -66,6 +66,12 @@ def workers(request):
     return request.getfixturevalue("client") if request.param == "dask" else request.param
 
 
+@pytest.fixture(params=["serial", pytest.param("local", marks=pytest.mark.heavy), "dask"])
+def framework_backend(request):
+    """Each start of a framework takes seconds, and Dask's slots are the local ones."""
+    return request.getfixturevalue("client") if request.param == "dask" else request.param
+
+
 def _bundled(name):
     from sklearn import datasets
 

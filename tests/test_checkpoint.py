@@ -478,7 +478,7 @@ def test_format_version_1_opens_whole(tmp_path):
     with contextlib.closing(CheckpointFile(tmp_path)) as file:
         rows = file.read("results")
         assert (len(file.read("runs")), len(file.read("draws"))) == (1, 2)
-    found = [records.decode(row[3]) for row in rows]
+    found = [records.decode(row[3], tmp_path, b"", (0, 0), {}) for row in rows]
     assert sorted(each.score for each in found if not each.failure) == [10, 11, 20, 21]
     assert [each.failure.message for each in found if each.failure] == [
         "ArithmeticError: no good"

@@ -339,6 +339,7 @@ def test_without_the_extra_it_says_what_to_install():
 
 
 @pytest.mark.slow
+@pytest.mark.heavy
 def test_bench(tmp_path):
     said = foldpar("bench", "iris", "-m", TREE, "--plot", "bench.png").stdout
     assert said.count(" equal") == 4

@@ -34,7 +34,8 @@ EXPECTED_FAILURES = {
 
 def outcomes_of(setting, folder):
     path = folder / "outcomes.json"
-    modules = [f"sklearn.model_selection.tests.test_{each}" for each in ("validation", "search")]
+    names = ("validation", "search", "successive_halving")
+    modules = [f"sklearn.model_selection.tests.test_{each}" for each in names]
     variables = {
         "FOLDPAR_CONFORMANCE": setting,
         "FOLDPAR_OUTCOMES": str(path),

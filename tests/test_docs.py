@@ -20,14 +20,15 @@ pytestmark = pytest.mark.slow
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 EXAMPLES = {
+    "competition": r"blend +0\.9.*\n(.*\n)*Wrote submission.csv",
     "cross_validation_loss": "Saved cross_validation_loss.png",
     "digits": r"serial +(mean .* variance \S+) .*\nlocal +\1 .*\nDask +\1 ",
     "keras_iris": r"serial: (.*) in .*\nlocal: \1 in",
-    "optuna_pruning": r"Best accuracy 0\.9.* [1-9] trials pruned",
+    "optuna_search": r"[1-9]\d* trials stopped early",
     "pytorch_early_stopping": r"accuracy +0\.9",
     "train_validation_test": r"1 fold \(Holdout\)",
 }
-LONG = ("cross_validation_loss", "digits", "keras_iris", "optuna_pruning")
+QUICK = ("train_validation_test",)
 
 
 def blocks(page, language):
@@ -43,7 +44,7 @@ def python(*arguments, folder):
 @pytest.mark.parametrize(
     "path",
     [
-        pytest.param(path, id=path.stem, marks=[pytest.mark.heavy] * (path.stem in LONG))
+        pytest.param(path, id=path.stem, marks=[pytest.mark.heavy] * (path.stem not in QUICK))
         for path in sorted(ROOT.glob("examples/*.py"))
         if not path.stem.startswith("resume_")
     ],

@@ -9,8 +9,9 @@ import foldpar
 from foldpar.engine.plans import Cancel, FirstDone, Start, Submit, results_of
 from foldpar.planning.call import Call
 from foldpar.planning.jobs import job_of
-from foldpar.planning.splitting import choose_splitter, split
+from foldpar.planning.splitting import split
 from foldpar.recipes.function import FunctionRecipe
+from foldpar.tasks.inner_splits import choose_splitter
 from support import ROWS, is_gone, note, notes, wait_until
 
 

@@ -62,6 +62,7 @@ def test_a_src_package_with_settings_logs_and_data_files(where, tmp_path):
     assert len(re.findall(r"\[fold \d\] 100%", err)) >= 2
 
 
+@pytest.mark.heavy
 @needs_deep_learning
 def test_the_pytorch_project_scores_alike_on_every_backend(tmp_path):
     programs = install_editable(ROOT / "examples/pytorch_project", tmp_path)

@@ -1,10 +1,16 @@
 """Pictures, HTML and notebooks."""
 
+import re
+
 import numpy as np
 import pytest
 from jupyter_client.manager import run_kernel
 from matplotlib import pyplot
+from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import KFold
+from sklearn.naive_bayes import GaussianNB
+from sklearn.pipeline import Pipeline
+from sklearn.tree import DecisionTreeClassifier
 
 import foldpar
 
@@ -71,3 +77,33 @@ result
             outputs = [each["content"].get("data", {}) for each in shown]
             assert any("/5 folds, mean 2" in each.get("text/plain", "") for each in outputs)
             assert any("<table>" in each.get("text/html", "") for each in outputs)
+
+
+def test_reports_name_metrics_and_models_and_show_all_scores(cancer):
+    model = Pipeline([("model", GaussianNB())])
+    result = foldpar.cross_validate(model, *cancer, scoring="f1_macro", return_train_score=True)
+    assert re.search(rf"f1_macro .* {result['train_score'].mean():.4f} ", repr(result))
+    assert result.summary_table().loc["f1_macro", ["low", "high"]].tolist() == list(
+        result.interval()
+    )
+    grid = {"model": [DummyClassifier(), DecisionTreeClassifier()]}
+    search = foldpar.GridSearchCV(model, grid, return_train_score=True).fit(*cancer)
+    assert re.search("mean accuracy +train accuracy", report := repr(search.report()))
+    assert "The best is Pipeline(DecisionTreeClassifier)" in report
+    assert "GaussianNB" not in report + repr(search.result())
+    assert all(each.get_linestyle() == "None" for each in search.plot().lines)
+    models = {"bayes": model, "dummy": DummyClassifier()}
+    comparison = foldpar.compare(models, *cancer, scoring=["accuracy", "roc_auc"])
+    assert re.search(r"mean roc_auc\n(.*\n){2}.*dummy.* 0\.5000", repr(comparison))
+
+
+@pytest.mark.parametrize(
+    ("values", "scale"),
+    [([1, 4, 16, 64], "log"), (range(1, 200, 20), "linear"), ([0, 0.01, 0.1, 1], "symlog")],
+)
+def test_a_grid_of_two_is_a_heat_map_and_one_parameter_gets_its_axis(values, scale):
+    grid = {"a": list(values)[::-1], "b": ["u", "v"]}
+    search = foldpar.search_folds(lambda f: f.params["a"] + f.index, grid, X, executor="serial")
+    assert search.plot().images[0].get_array().tolist() == [[each + 2 for each in values]] * 2
+    ax = search.plot("a")
+    assert (ax.get_xscale(), len(ax.containers)) == (scale, 2)

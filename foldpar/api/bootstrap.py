@@ -93,7 +93,8 @@ def bootstrap_score(
         out_of_bag = -np.mean([each.test for each in resamples])
     else:
         truth = np.array(np.ravel(data.y).tolist())  # of its own type, if y holds objects
-        made: Any = join_predictions(resamples, splitting.splits, by_row.method, truth)
+        data = replace(data, y=truth)
+        made: Any = join_predictions(resamples, splitting.splits, by_row.method, data)
         times = np.bincount(made.row)
         totals = np.bincount(made.row, by_row.loss(truth[made.row], made))
         out_of_bag = np.mean(totals[times > 0] / times[times > 0]) - by_row.best
@@ -103,7 +104,7 @@ def bootstrap_score(
     if by_row is None:
         apparent, chance = -full.test["apparent"], -full.test["chance"]
     else:
-        made = join_predictions([full], everything, by_row.method, truth)
+        made = join_predictions([full], everything, by_row.method, data)
         apparent, chance = -full.test, by_row.chance(truth, made) - by_row.best
     if method == ".632":
         return -float(point_632(apparent, out_of_bag))

@@ -16,9 +16,9 @@ from foldpar.planning.estimators import scorer_for
 from foldpar.planning.executor import ExecutorLike
 from foldpar.planning.jobs import JobBuilder
 from foldpar.planning.nesting import run_jobs
-from foldpar.planning.splitting import choose_splitter
 from foldpar.results.comparison import Comparison
 from foldpar.results.cv_result import CVResult
+from foldpar.tasks.inner_splits import choose_splitter
 from foldpar.types import CV, Estimator, Metrics, Rows
 
 

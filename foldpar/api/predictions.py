@@ -66,7 +66,7 @@ def cross_val_predict(
             call.data = with_targets(call.data, _encoded(call.data.y))
         job = builder.job(builder.recipe(predict=method), splitting, call.draws.seed())
         records = in_order(*run_jobs((builder, job)))
-    predictions = join_predictions(records, job.splits, method, call.data.y)
+    predictions = join_predictions(records, job.splits, method, call.data)
     assert predictions is not None
     return predictions.values
 

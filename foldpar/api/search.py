@@ -14,13 +14,14 @@ from sklearn.callback import with_callbacks
 from sklearn.utils.validation import check_is_fitted
 
 from foldpar.backends.dask.objects import portable
-from foldpar.engine.plans import Plan
+from foldpar.engine.plans import Plan, Start, results_of
+from foldpar.internals.catboost import adapt_catboost
 from foldpar.internals.sklearn import (
     check_parameters,
     has_callbacks,
     root_callback_context,
-    search_constraints,
 )
+from foldpar.internals.sklearn_searches import constraints, prepare_own_search
 from foldpar.planning.call import Call
 from foldpar.planning.callbacks import in_the_caller
 from foldpar.planning.estimators import title_of
@@ -44,7 +45,7 @@ from foldpar.types import (
 )
 
 
-class _Search(SearchViews):
+class PooledSearch(SearchViews):
     """Replaces `fit`. Prediction, tags and metadata routing stay scikit-learn's."""
 
     estimator: Any
@@ -56,6 +57,7 @@ class _Search(SearchViews):
     error_score: Any
     return_train_score: bool
     race: bool
+    return_predictions: str | None = None  # pickles of 0.1.0 lack it
     executor: Any
     best_params_: Params
     get_params: Callable[..., Params]
@@ -76,6 +78,7 @@ class _Search(SearchViews):
         self
         """
         check_parameters(self)
+        adapt_catboost()
         groups = params.get("groups")
         if groups is None and (fold := fold_that_trains_on(X)):
             groups = groups_for(self, fold)
@@ -84,16 +87,20 @@ class _Search(SearchViews):
         )
         given = {"X": X, "y": y, "groups": groups, "executor": executor, "params": params}
         with Call(title_of(self), self.get_params(deep=False) | given) as call:
-            search = EstimatorSearch(call, self, params, submitter_of)
+            search = self._planner()(call, self, params, submitter_of)
             reporter, rows = search.reporter, np.arange(call.data.n_rows)
             with (
                 reporter.task(reporter.root, (X, y), rows) if reporter else contextlib.nullcontext()
             ):
-                is_own = type(self)._run_search is _Search._run_search
+                is_own = type(self)._run_search is PooledSearch._run_search
                 if not is_own:
                     self._let_subclass_search(call, search)
                 call.execute(self._finish(search, search.evaluate_own() if is_own else None))
         return self
+
+    @staticmethod
+    def _planner() -> type[EstimatorSearch]:
+        return EstimatorSearch
 
     def _run_search(
         self, evaluate_candidates: Callable[..., Params], *, callback_ctx: Any = None
@@ -111,7 +118,8 @@ class _Search(SearchViews):
             plan = search.evaluate(list(candidate_params), cv, more_results, callback_ctx)
             return call.execute(plan)
 
-        self.n_splits_, self._checked_cv_orig = search.n_splits, search.splitter
+        self.n_splits_ = search.n_splits
+        prepare_own_search(self, search.splitter, call.data.X, call.data.y, search.split_params)
         options = {}
         if "callback_ctx" in inspect.signature(self._run_search).parameters:
             reporter = search.reporter
@@ -122,17 +130,20 @@ class _Search(SearchViews):
     def _finish(self, search: EstimatorSearch, evaluation: Plan[Params] | None) -> Plan[None]:
         yield from evaluation or ()
         vars(self).update(search.attributes())  # kept, should the refit fail
-        if self.refit:
-            vars(self).update((yield from search.refit(self.best_params_)))
+        plans = [search.refit(self.best_params_)] if self.refit else []
+        plans += [search.predict_out_of_fold()] if self.return_predictions else []
+        for attributes in (yield from results_of(*map(Start, plans))):
+            vars(self).update(attributes)
 
     def _fitted_table(self) -> SearchTable:
         check_is_fitted(self, "cv_results_")
         return self._table
 
     def __sklearn_clone__(self) -> Any:
+        adapt_catboost()
         detached = copy.copy(self)  # a Dask client cannot be copied, only shared
         detached.executor = None
-        cloned = super(_Search, detached).__sklearn_clone__()  # type: ignore[misc]
+        cloned = super(PooledSearch, detached).__sklearn_clone__()  # type: ignore[misc]
         cloned.executor = self.executor
         return cloned
 
@@ -147,7 +158,7 @@ class _Search(SearchViews):
 
 
 @stored
-class GridSearchCV(_Search, model_selection.GridSearchCV):
+class GridSearchCV(PooledSearch, model_selection.GridSearchCV):
     """Try every combination of parameters, doing each piece of work once.
 
     Has the arguments, methods and fitted attributes of `sklearn.model_selection.GridSearchCV`;
@@ -159,8 +170,10 @@ class GridSearchCV(_Search, model_selection.GridSearchCV):
         None means every core that memory allows, and 1 the caller.
     race : bool, default=False
         Whether to drop candidates that can no longer win. They get NaN for the folds that they
-        did not call, are marked in `cv_results_["dropped"]`, and rank last. Of several
+        did not run, are marked in `cv_results_["dropped"]`, and rank last. Of several
         metrics, the race is by the one that `refit` names, else by the first.
+    return_predictions : str, optional
+        A method, such as "predict_proba". Its out-of-fold output for the winner is `predictions_`.
     executor : Executor, str, Dask client or cluster, optional
         Where and how the folds and the refit run.
 
@@ -176,8 +189,9 @@ class GridSearchCV(_Search, model_selection.GridSearchCV):
     """
 
     _parameter_constraints = {
-        **search_constraints(model_selection.GridSearchCV),
+        **constraints(model_selection.GridSearchCV),
         "race": ["boolean"],
+        "return_predictions": [str, None],
         "executor": "no_validation",
     }
 
@@ -195,13 +209,14 @@ class GridSearchCV(_Search, model_selection.GridSearchCV):
         error_score: ErrorScore = np.nan,
         return_train_score: bool = False,
         race: bool = False,
+        return_predictions: str | None = None,
         executor: ExecutorLike = None,
     ) -> None:
-        _store_arguments(self, locals())
+        store_arguments(self, locals())
 
 
 @stored
-class RandomizedSearchCV(_Search, model_selection.RandomizedSearchCV):
+class RandomizedSearchCV(PooledSearch, model_selection.RandomizedSearchCV):
     """Try `n_iter` sampled settings, doing each piece of work once.
 
     Has the arguments, methods and fitted attributes of
@@ -209,8 +224,9 @@ class RandomizedSearchCV(_Search, model_selection.RandomizedSearchCV):
     """
 
     _parameter_constraints = {
-        **search_constraints(model_selection.RandomizedSearchCV),
+        **constraints(model_selection.RandomizedSearchCV),
         "race": ["boolean"],
+        "return_predictions": [str, None],
         "executor": "no_validation",
     }
 
@@ -230,10 +246,11 @@ class RandomizedSearchCV(_Search, model_selection.RandomizedSearchCV):
         error_score: ErrorScore = np.nan,
         return_train_score: bool = False,
         race: bool = False,
+        return_predictions: str | None = None,
         executor: ExecutorLike = None,
     ) -> None:
-        _store_arguments(self, locals())
+        store_arguments(self, locals())
 
 
-def _store_arguments(search: Any, arguments: dict[str, Any]) -> None:
+def store_arguments(search: Any, arguments: dict[str, Any]) -> None:
     vars(search).update({name: value for name, value in arguments.items() if name != "self"})

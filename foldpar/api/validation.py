@@ -16,8 +16,9 @@ from foldpar.planning.jobs import JobBuilder
 from foldpar.planning.nesting import run_jobs
 from foldpar.planning.splitting import Splitting
 from foldpar.records import FoldRecord
-from foldpar.results.cv_result import CVResult, scales_of
+from foldpar.results.cv_result import CVResult
 from foldpar.results.predictions import join_predictions
+from foldpar.results.scales import scales_of
 from foldpar.types import CV, ErrorScore, Estimator, Metrics, Rows
 
 
@@ -105,7 +106,7 @@ def cross_validate(
         train, test = zip(*(each.indices() for each in splitting.splits.values()), strict=True)
         result["indices"] = {"train": train, "test": test}
     if return_predictions:
-        result.predictions = join_predictions(records, job.splits, return_predictions, call.data.y)
+        result.predictions = join_predictions(records, job.splits, return_predictions, call.data)
     return result
 
 

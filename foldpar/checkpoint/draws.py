@@ -37,9 +37,20 @@ class StoredDraws:
         self.was_random = False
         self.has_drawn_seed = False
 
+    def name_of(self, what: object) -> bytes:
+        return Fingerprinter()((self._subject, what, *self._variant)).digest
+
+    def remember(self, what: str, value: Any) -> None:
+        """Something that chance has decided, such as a trial's parameters."""
+        self._file.write("draws", self.name_of(what), json.dumps(value, default=np.generic.item))
+
+    def recall(self, what: str) -> Any:
+        stored = self._file.read("draws", name=self.name_of(what))
+        return json.loads(stored[-1][1]) if stored else None
+
     @contextlib.contextmanager
     def replaying(self, what: str) -> Iterator[None]:
-        name = Fingerprinter()((self._subject, what, *self._variant)).digest
+        name = self.name_of(what)
         own = np.random.get_state(legacy=False)
         current = json.dumps(own, default=np.ndarray.tolist)
         stored = self._file.read("draws", name=name)

@@ -12,6 +12,7 @@ import numpy as np
 from foldpar.checkpoint.keys import KEY_BYTES, KeyMaker, library_context
 from foldpar.checkpoint.runs import RunDescription
 from foldpar.project.patches import is_patched
+from foldpar.tasks.inner_splits import parts_that_split
 from foldpar.tasks.job import Job
 
 _SHARED_WRONGLY = ("AdaBoost", "Bagging", "IterativeImputer", "KernelRidge", "LGBM")
@@ -44,6 +45,8 @@ def _has_changed(model: Any, job: Job, was_shared: bool) -> bool:
     names = [each.__name__ for each in kinds]
     if "EarlyStoppingEstimator" in names and job.chronology is not None:
         return job.chronology.gap != 0
+    if job.data.groups is not None and parts_that_split(model):
+        return True
     if not was_shared:
         return False
     X = job.data.X

@@ -91,7 +91,7 @@ class KeyMaker:
             "the data": data.digest,
             job.recipe.identity_in_words: recipe.digest,
             "the seed": job.seed,
-            "the order in time": job.chronology and tuple(job.chronology),
+            "the order in time": job.chronology and tuple(map(str, job.chronology)),
             "a library's version or setting": (*library_context(), unusual_arithmetic(), REVISION),
             "the version": self._version,
         }

@@ -100,7 +100,12 @@ def _add_unfinished(
 
 
 def _joined(run: RunContent, parts: dict[bytes, list[RunContent]]) -> RunContent:
-    for part in parts.get(run.description.name, ()):
+    found = parts.get(run.description.name, [])
+    if trials := [
+        e for e in found if "trial" in e.description.notes and e.description.role == "fold"
+    ]:
+        return _of_trials(run, sorted(trials, key=lambda each: each.description.notes["trial"]))
+    for part in found:
         described = _joined(part, parts).description
         assert described.part_of is not None
         key, is_inner = described.part_of[1], described.role == "inner"
@@ -109,4 +114,15 @@ def _joined(run: RunContent, parts: dict[bytes, list[RunContent]]) -> RunContent
         for record in () if is_inner else part.records.values():
             params = run.description.candidates[key[0]][1] or record.params
             run.records[key] = replace(record, candidate=key[0], params=params)
+    return run
+
+
+def _of_trials(study: RunContent, trials: list[RunContent]) -> RunContent:
+    candidates = [each.description.candidates[0] for each in trials]
+    run = RunContent(study.description._replace(candidates=candidates))
+    for number, trial in enumerate(trials):
+        for (_, index), record in trial.records.items():
+            run.records[number, index] = replace(record, candidate=number)
+        for (_, index), (record, fit) in trial.unfinished.items():
+            run.unfinished[number, index] = replace(record, candidate=number), fit
     return run

@@ -29,6 +29,7 @@ from foldpar.transport.pickling import dump_result
 
 _log = logging.getLogger("foldpar")
 _PRECIOUS_SECONDS = 0.25
+_TELLING_NOTES = ("metric", "sign", "prune", "revived", "search", "trial")  # of a run's name
 
 _said: set[tuple[Path, str]] = set()  # a loop of calls is told once
 
@@ -56,6 +57,9 @@ class Checkpoint:
         self.draws = StoredDraws(self._file, subject, call)
         self._earlier = EarlierCalls(self._file, self._is_vouched, ask)
         self._runs = stored_runs(self._file)
+
+    def name_of(self, identity: object) -> str:
+        return self.draws.name_of(self._maker.of_call({"": identity})).hex()[:32]
 
     def must_watch(self, job: Job) -> bool:
         """Whether to note what its fits read."""
@@ -195,7 +199,7 @@ class Checkpoint:
         return self._stored_under(keys), keys.candidates[key[0]], keys.folds[key[1]]
 
     def _explain(self, job: Job, change: str | None, *, has_reused: bool) -> None:
-        if not change and not has_reused and not self.draws.repetition:
+        if not change and not has_reused and not self.draws.repetition and "trial" not in job.notes:
             change = difference_from(self._runs, job.title, self._keys[job])
         if change and not self._has_explained:
             self._has_explained, text = True, f"Stored results are not reused: {change}."
@@ -213,7 +217,7 @@ class Checkpoint:
             whole = self._run_names.get(outer) or self._describe(
                 outer, self._maker.of_job(outer), []
             )
-        traits = [job.notes.get(each) for each in ("metric", "sign", "prune", "revived")]
+        traits = [job.notes.get(each) for each in _TELLING_NOTES]
         name = self._maker.digest((keys.aspects, keys.all_dependencies, traits, whole))
         self._run_names[job] = name
         if job.role != "refit" and "revived" not in job.notes:

@@ -64,6 +64,7 @@ Folds = Annotated[int, Option("--folds", "-k", min=2, help="Number of folds.")]
 Repeats = Annotated[int, Option(min=1, help="Times to shuffle and split again.")]
 Group = Annotated[str | None, Option("--group", help="Keep rows that share this column together.")]
 Time = Annotated[str | None, Option("--time", help="Test only on rows later in this column.")]
+Gap = Annotated[str | None, Option(help="With --time: leave out so much before a test, as 14D.")]
 Drops = Annotated[Texts, Option("--drop", help="Leave a column out.")]
 Metrics = Annotated[Texts, Option("--metric", help="A scikit-learn scorer. The first one ranks.")]
 Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of the splits and the model.")]
@@ -111,6 +112,7 @@ def run(
     repeats: Repeats = 1,
     group: Group = None,
     time: Time = None,
+    gap: Gap = None,
     drops: Drops = None,
     metrics: Metrics = None,
     random_state: Seed = 0,
@@ -160,6 +162,7 @@ def bench(
     repeats: Repeats = 1,
     group: Group = None,
     time: Time = None,
+    gap: Gap = None,
     drops: Drops = None,
     metrics: Metrics = None,
     random_state: Seed = 0,

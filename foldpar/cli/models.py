@@ -17,6 +17,7 @@ from sklearn.pipeline import Pipeline
 
 from foldpar.cli.names import find
 from foldpar.cli.problem import Problem, load
+from foldpar.internals.catboost import adapt_catboost
 from foldpar.internals.sklearn import check_parameters
 
 _WORDS = {"true": True, "false": False, "none": None}
@@ -72,6 +73,7 @@ def _load(reference: str) -> tuple[str, Any]:
         raise ValueError(f"Cannot import {place}: {type(error).__name__}: {error}") from None
     name = find(name, [each for each in dir(module) if each[0] != "_"], f"name in {place} like")
     found = getattr(module, name)
+    adapt_catboost()
     try:
         estimator = found() if isinstance(found, type) or not hasattr(found, "fit") else found
         clone(estimator)

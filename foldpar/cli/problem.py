@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,9 +12,11 @@ import pandas as pd
 from pandas.api import types
 from sklearn import model_selection
 
+import foldpar
 from foldpar.cli import cells, files
 from foldpar.cli.names import find, folded, suggestion
 from foldpar.tasks.carving import class_codes
+from foldpar.times import times_of
 from foldpar.wording import counted
 
 _BUNDLED = ["breast_cancer", "diabetes", "digits", "iris", "wine"]
@@ -81,8 +82,9 @@ def load(options: Any, wants_classes: bool | None) -> Problem:
         table[target] = _one_spelling(table[target].astype(str), notes)
     y, labels, has_classes = _target(table[target], options.task, wants_classes, notes)
     notes.insert(0, f"Read {counted(len(lines), 'row')} of {Path(options.data).name}. {_kinds(X)}.")
-    splitter = _splitter(options, has_classes, table[time].to_numpy() if time else None)
+    splitter = _splitter(options, has_classes, bool(time))
     groups = pd.factorize(table[group].str.strip(), sort=True)[0] if group else None
+    groups = times_of(table[time]) if time else groups
     return Problem(X, y, labels, has_classes, groups, splitter, lines, notes)
 
 
@@ -216,33 +218,17 @@ def _kinds(X: pd.DataFrame) -> str:
     )
 
 
-class TimeSplit:
-    """`TimeSeriesSplit` over the distinct times of sorted rows, so that no time is cut in two."""
-
-    def __init__(self, times: np.ndarray, n_splits: int) -> None:
-        self._starts = np.append(np.unique(times, return_index=True)[1], len(times))
-        self.n_splits = n_splits
-        if len(self._starts) - 1 <= n_splits:
-            raise ValueError(
-                f"{n_splits} folds need more than {len(self._starts) - 1} distinct times."
-            )
-
-    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
-        return self.n_splits
-
-    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Any, Any]]:
-        for _, test in model_selection.TimeSeriesSplit(self.n_splits).split(self._starts[:-1]):
-            start, stop = self._starts[test[0]], self._starts[test[-1] + 1]
-            yield np.arange(start), np.arange(start, stop)
-
-
-def _splitter(options: Any, has_classes: bool, times: np.ndarray | None) -> Any:
+def _splitter(options: Any, has_classes: bool, has_times: bool) -> Any:
     if options.repeats > 1 and (options.group or options.time):
         raise ValueError("--repeats cannot be combined with --group or --time.")
-    if times is not None:
+    if options.gap and not has_times:
+        raise ValueError("--gap needs --time.")
+    if has_times:
         if options.group:
             raise ValueError("Give either --time or --group.")
-        return TimeSplit(times, options.folds)
+        return foldpar.TimeSplit(
+            options.folds, gap=int(gap) if (gap := options.gap or "0").isdigit() else gap
+        )
     name = "Stratified" * has_classes + "Group" * bool(options.group) + "KFold"
     settings = {"n_splits": options.folds, "random_state": options.random_state}
     if options.repeats > 1:

@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import pandas as pd
-from sklearn.base import clone
 
 import foldpar
 from foldpar.cli.json_output import as_json
@@ -119,18 +118,20 @@ class _Job:
         result = self._validate(model.estimator)
         return Outcome(result, result, {name: result}, result.failures, {})
 
+    def _method(self, estimator: Any) -> str | None:
+        has_chances = self._problem.has_classes and hasattr(estimator, "predict_proba")
+        return self._options.predictions and ("predict_proba" if has_chances else "predict")
+
     def _validate(self, estimator: Any) -> CVResult:
-        problem, method = self._problem, None
-        if self._options.predictions:
-            has_chances = problem.has_classes and hasattr(estimator, "predict_proba")
-            method = "predict_proba" if has_chances else "predict"
+        problem, method = self._problem, self._method(estimator)
         options = {"groups": problem.groups, "return_predictions": method, **self._common}
         return foldpar.cross_validate(estimator, problem.X, problem.y, **options)
 
     def _search(self, name: str, model: Model) -> Outcome:
         problem = self._problem
+        options = {"race": self._options.race, "return_predictions": self._method(model.estimator)}
         search = foldpar.GridSearchCV(
-            model.estimator, model.grid, refit=False, race=self._options.race, **self._common
+            model.estimator, model.grid, refit=False, **options, **self._common
         )
         search.fit(problem.X, problem.y, groups=problem.groups)
         best = int(search.cv_results_[f"rank_test_{self._metric}"].argmin())
@@ -140,9 +141,6 @@ class _Job:
             for index in range(len(search.cv_results_["params"]))
             for each in search.result(index).failures
         ]
-        if self._options.predictions:
-            winner = clone(model.estimator).set_params(**params)
-            result.predictions = self._validate(winner).predictions
         details = {
             "best_params": {key.removeprefix(model.prefix): value for key, value in params.items()},
             "corrected_score": search.corrected_score_,
@@ -177,9 +175,7 @@ class _Job:
         return Outcome(comparison, comparison, results, failures, details)
 
     def _nested(self, model: Model) -> Any:
-        from sklearn.model_selection import TimeSeriesSplit
-
-        cv = TimeSeriesSplit(self._options.folds) if self._options.time else self._problem.splitter
+        cv = self._problem.splitter
         scoring = self._metric if self._common["scoring"] else None
         return foldpar.GridSearchCV(
             model.estimator, model.grid, cv=cv, scoring=scoring, race=self._options.race

@@ -89,6 +89,13 @@ class Driver:
                 else:
                     answer = self._answer(owner, request)
 
+    def close(self) -> None:
+        """Let every plan clean up, after an error."""
+        plans = [self.root]
+        for each in plans:
+            plans += (child for child in each.children if isinstance(child, _OfPlan))
+            each.plan.close()
+
     def deliver(self, job: Job, record: FoldRecord) -> None:
         ledger, key = self._ledgers[job], (record.candidate, record.index)
         ledger.records[key] = record

@@ -77,6 +77,7 @@ class Engine:
         except BaseException:
             if self.checkpoint:
                 self._store_what_is_finished()
+            self._driver.close()
             raise
         finally:
             self._running.close()
@@ -289,7 +290,7 @@ class Engine:
             self.summary.n_fits += 1
             self.summary.n_reused += record.reused
             self.summary.n_saved += record.fits_saved
-            self.progress.count(record, (job.cost_key, record.candidate))
+            self.progress.count(record, (job.cost_key, job.notes.get("trial", record.candidate)))
         if job.on_record and not record.pruned:
             job.on_record(record)
         self._driver.deliver(job, record)

@@ -16,6 +16,7 @@ from sklearn.utils import get_tags, indexable
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
+from foldpar.internals.catboost import adapt_catboost
 from foldpar.internals.sklearn import count_rows, drop_rounds_after, take_rows
 from foldpar.stored_names import stored
 from foldpar.tasks.carving import carve, carve_from_fold, carve_latest, fold_that_trains_on
@@ -32,7 +33,7 @@ class _Rows(NamedTuple):
     X: Any
     y: Any
     weights: Any
-    offsets: Any  # LightGBM's init_score, or XGBoost's base_margin
+    offsets: Any  # LightGBM's init_score, XGBoost's base_margin or CatBoost's baseline
 
 
 def _inner_has(method: str) -> Any:
@@ -50,7 +51,7 @@ class EarlyStoppingEstimator(MetaEstimatorMixin, BaseEstimator):
     Parameters
     ----------
     estimator : estimator
-        A LightGBM, XGBoost or HistGradientBoosting model, or a `Pipeline` that ends in one.
+        A LightGBM, XGBoost, CatBoost or HistGradientBoosting model, or a pipeline that ends in one.
         Its `n_estimators` or `max_iter` is the upper limit.
     validation_size : float or int, default=0.1
         A share of the training rows, or a number of them.
@@ -65,6 +66,8 @@ class EarlyStoppingEstimator(MetaEstimatorMixin, BaseEstimator):
         The fitted model. It predicts with its best round.
     best_iteration_ : int
         The number of rounds that scored best, counted from 1 for every library.
+
+    Other fitted attributes, such as `feature_importances_`, are the model's or its booster's.
     """
 
     def __init__(
@@ -91,6 +94,7 @@ class EarlyStoppingEstimator(MetaEstimatorMixin, BaseEstimator):
         """Fit on most rows and watch the rest. `sample_weight` and `params` go to the booster."""
         if not isinstance(self.patience, numbers.Integral) or self.patience < 1:
             raise ValueError(f"patience must be a positive integer, not {self.patience!r}.")
+        adapt_catboost()
         model = booster = clone(self.estimator)
         preparation = []
         while isinstance(booster, Pipeline):
@@ -99,7 +103,7 @@ class EarlyStoppingEstimator(MetaEstimatorMixin, BaseEstimator):
             params = {name.removeprefix(f"{step}__"): value for name, value in params.items()}
         fit_booster = _fitter_of(booster)
         weights = params.pop("sample_weight", sample_weight)
-        offsets = params.pop("init_score", params.pop("base_margin", None))
+        offsets = params.pop("init_score", params.pop("base_margin", params.pop("baseline", None)))
         *columns, groups = indexable(X, y, weights, offsets, groups)
         fit, watch = (
             _Rows(*(None if each is None else take_rows(each, rows) for each in columns))
@@ -124,6 +128,10 @@ class EarlyStoppingEstimator(MetaEstimatorMixin, BaseEstimator):
             return carve_latest(np.arange(n_rows), size, groups, fold.chronology)
         return carve(n_rows, size, classes, groups, seed)
 
+    def __sklearn_clone__(self) -> Any:
+        adapt_catboost()
+        return super().__sklearn_clone__()
+
     def _fitted(self) -> Any:
         check_is_fitted(self)
         return self.estimator_
@@ -147,13 +155,13 @@ class EarlyStoppingEstimator(MetaEstimatorMixin, BaseEstimator):
         weights = {} if sample_weight is None else {"sample_weight": sample_weight}
         return float(self._fitted().score(X, y, **weights))
 
-    @property
-    def classes_(self) -> np.ndarray:
-        return self.estimator_.classes_
-
-    @property
-    def n_features_in_(self) -> int:
-        return self.estimator_.n_features_in_
+    def __getattr__(self, name: str) -> Any:
+        model = vars(self).get("estimator_") if name.endswith("_") and name[0] != "_" else None
+        while isinstance(model, Pipeline) and not hasattr(model, name):
+            model = model.steps[-1][1]
+        if model is None:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(model, name)
 
     def __sklearn_tags__(self) -> Any:
         return copy.deepcopy(get_tags(self.estimator))
@@ -178,9 +186,11 @@ def _fitter_of(booster: Any) -> Any:
         return _fit_lightgbm
     if "xgboost" in libraries:
         return _fit_xgboost
+    if "catboost" in libraries:
+        return _fit_catboost
     raise TypeError(
-        "EarlyStoppingEstimator takes a LightGBM, XGBoost or HistGradientBoosting model, or a "
-        f"Pipeline that ends in one; not {type(booster).__name__}. For other models, call "
+        "EarlyStoppingEstimator takes a LightGBM, XGBoost, CatBoost or HistGradientBoosting model, "
+        f"or a Pipeline that ends in one; not {type(booster).__name__}. For other models, call "
         "fold.split_train() in run_folds."
     )
 
@@ -238,6 +248,22 @@ def _fit_xgboost(model: Any, fit: _Rows, watch: _Rows, patience: int, params: An
     }
     model.fit(fit.X, fit.y, sample_weight=fit.weights, base_margin=fit.offsets, **watched | params)
     return model.best_iteration + 1
+
+
+def _fit_catboost(model: Any, fit: _Rows, watch: _Rows, patience: int, params: Any) -> Any:
+    from catboost import Pool
+
+    own, names = model.get_params(), ("cat_features", "text_features", "embedding_features")
+    kinds = {name: params.pop(name, own.get(name)) for name in names}
+    training, watched = (
+        Pool(e.X, e.y, weight=e.weights, baseline=e.offsets, **kinds) for e in (fit, watch)
+    )
+    if not {"verbose", "silent", "logging_level", "metric_period"} & {*own, *params}:
+        params["verbose"] = False
+    model.fit(
+        training, eval_set=watched, early_stopping_rounds=patience, use_best_model=True, **params
+    )
+    return model.get_best_iteration() + 1
 
 
 def _listed(values: Any) -> list[Any] | None:

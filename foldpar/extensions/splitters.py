@@ -1,4 +1,4 @@
-"""Hold-out and bootstrap splitters."""
+"""Hold-out, bootstrap and time splitters."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from sklearn.utils import check_random_state
 from foldpar.internals.sklearn import count_rows
 from foldpar.stored_names import stored
 from foldpar.tasks.carving import carve, group_codes
+from foldpar.times import Span, forward_splits, span_of, times_of
 from foldpar.types import RandomState, Rows
 
 
@@ -87,3 +88,47 @@ class Bootstrap(BaseCrossValidator):
         if not isinstance(self.n_resamples, numbers.Integral) or self.n_resamples < 1:
             raise ValueError(f"n_resamples must be a positive integer, not {self.n_resamples!r}.")
         return self.n_resamples
+
+
+@stored
+class TimeSplit(BaseCrossValidator):
+    """Train on the past and test on what follows, by the times given as `groups`, in any row order.
+
+    The distinct times are divided as `TimeSeriesSplit` divides rows, so equal times stay together.
+    Early stopping, and a nested search whose `cv` is a number, keep the order and the gap.
+
+    Parameters
+    ----------
+    n_splits : int, default=5
+    gap : int, str or timedelta, default=0
+        What is left out before the test rows: a number of distinct times, or a duration such as
+        "14D", "2W", "12h" or "30min".
+    window : int, str or timedelta, optional
+        How far training reaches back from the gap. By default, to the start.
+    """
+
+    __metadata_request__split = {"groups": True}
+
+    def __init__(self, n_splits: int = 5, *, gap: Span = 0, window: Span | None = None) -> None:
+        if not isinstance(n_splits, numbers.Integral) or n_splits < 1:
+            raise ValueError(f"n_splits must be a positive integer, not {n_splits!r}.")
+        span_of("gap", gap)
+        span_of("window", 0 if window is None else window)
+        self.n_splits: int = n_splits
+        self.gap: Span = gap
+        self.window: Span | None = window
+
+    def split(
+        self, X: Rows, y: Rows | None = None, groups: Rows | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Yield the training and the test rows, the earliest split first."""
+        times = times_of(groups)
+        if len(times) != count_rows(X):
+            raise ValueError(f"X has {count_rows(X)} rows, but groups= has {len(times)} times.")
+        return forward_splits(times, self.n_splits, self.gap, self.window)
+
+    def get_n_splits(
+        self, X: Rows | None = None, y: Rows | None = None, groups: Rows | None = None
+    ) -> int:
+        """Return `n_splits`."""
+        return self.n_splits

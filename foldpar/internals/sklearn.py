@@ -89,10 +89,6 @@ def add_callback_routing(estimator: Any, router: Any) -> None:
         estimator._add_callback_routing(router)
 
 
-def search_constraints(kind: Any) -> dict[str, Any]:
-    return dict(kind._parameter_constraints)
-
-
 def best_index(search: Any, metric: str, results: dict[str, Any]) -> Any:
     """By `refit`, or as a subclass decides."""
     return search._select_best_index(search.refit, metric, results)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import logging
 import time
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from foldpar.checkpoint.store import Checkpoint
 from foldpar.engine.loop import Engine
 from foldpar.engine.plans import Plan, Result
 from foldpar.engine.progress import Progress
+from foldpar.internals.catboost import adapt_catboost
 from foldpar.isolation.turns import my_turn
 from foldpar.planning.data import gather, gather_through
 from foldpar.planning.estimators import can_be_flattened, title_of
@@ -25,10 +26,11 @@ from foldpar.planning.executor import Executor
 from foldpar.planning.placement import open_backend, settle
 from foldpar.planning.routing import groups_of
 from foldpar.records import RunSummary
+from foldpar.tasks.data import running_fold
 from foldpar.types import Params
 
 _log = logging.getLogger("foldpar")
-_KNOWN_APART = ("X", "y", "groups", "executor")
+_KNOWN_APART = ("X", "y", "groups", "executor", "study", "callbacks")
 
 
 @dataclass
@@ -49,6 +51,17 @@ class Draws:
             self.checkpoint.draws.replaying(what) if self.checkpoint else contextlib.nullcontext()
         )
 
+    def name_of(self, identity: object) -> str | None:
+        """The same in a resumed run; None without a checkpoint."""
+        return self.checkpoint.name_of(identity) if self.checkpoint else None
+
+    def remember(self, what: str | None, value: Any) -> None:
+        if self.checkpoint and what:
+            self.checkpoint.draws.remember(what, value)
+
+    def recall(self, what: str | None) -> Any:
+        return self.checkpoint.draws.recall(what) if self.checkpoint and what else None
+
     def seed(self) -> int:
         """Call it after splitting, so that `np.random.seed` gives scikit-learn's own folds."""
         if self.random_state is not None:
@@ -65,6 +78,8 @@ class Call:
         self._started = time.perf_counter()
         self.title, self.summary = title, RunSummary()
         X, y, groups = arguments["X"], arguments["y"], arguments["groups"]
+        adapt_catboost()
+        self.is_inside_a_fold = running_fold.get() is not None
         settings, notice = settle(Executor.of(arguments["executor"], arguments.get("n_jobs")))
         self.executor = settings
         with contextlib.ExitStack() as cleanup:
@@ -115,6 +130,10 @@ class Call:
 
     def say(self, text: str) -> None:
         self._progress.say(text)
+
+    def expect(self, part: Hashable, n_fits: int) -> None:
+        """For the progress bar, where a plan knows better than its requests show."""
+        self._progress.expect(part, n_fits)
 
     @property
     def n_slots(self) -> int:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import copy
 from typing import Any
 
 from sklearn.base import clone
 from sklearn.metrics import check_scoring
 from sklearn.pipeline import Pipeline
 
+from foldpar.internals.catboost import adapt_catboost
 from foldpar.internals.sklearn import has_callbacks
 from foldpar.results.searches import SearchViews
 from foldpar.types import Estimator, Metrics
@@ -29,6 +31,7 @@ def is_search(estimator: object) -> bool:
 def can_be_flattened(estimator: Any) -> bool:
     """Whether its `fit` is known to do what the plan of a search does, and no more."""
     is_own = is_search(estimator) and type(estimator).__module__ == "foldpar"
+    is_own &= not getattr(estimator, "_nests_whole", False)  # its rounds are scikit-learn's code
     return is_own and bool(estimator.refit) and not has_callbacks(estimator)
 
 
@@ -39,4 +42,13 @@ def detached(estimator: Estimator) -> Any:
 
 
 def scorer_for(estimator: Estimator, scoring: Metrics) -> Any:
-    return check_scoring(detached(estimator) if is_search(estimator) else estimator, scoring)
+    adapt_catboost()
+    model = without_study(detached(estimator)) if is_search(estimator) else estimator
+    return check_scoring(model, scoring)
+
+
+def without_study(search: Any) -> Any:
+    """For a worker, which would open its storage."""
+    twin = copy.copy(search)
+    vars(twin).update(dict.fromkeys(vars(twin).keys() & {"study", "callbacks"}))
+    return twin

@@ -18,15 +18,16 @@ from foldpar.planning.call import Call
 from foldpar.planning.estimators import can_be_flattened, title_of
 from foldpar.planning.routing import is_routing, route, scoring_of
 from foldpar.planning.seeds import salts_of_estimators
-from foldpar.planning.splitting import Splitting, choose_splitter, classes_to_watch, split
+from foldpar.planning.splitting import Splitting, classes_to_watch, split
 from foldpar.recipes.estimator import EstimatorRecipe
 from foldpar.records import FoldRecord, Key, Scores
-from foldpar.results.cv_result import scales_of
+from foldpar.results.scales import scales_of
 from foldpar.sharing.candidate import Candidate
 from foldpar.sharing.rule import Declined
 from foldpar.sharing.steps import params_of, steps_of, unrouted
 from foldpar.sharing.tree import SharingTree
 from foldpar.tasks.data import FoldData, check_kernel, running_fold
+from foldpar.tasks.inner_splits import choose_splitter, parts_that_split
 from foldpar.tasks.job import Job
 from foldpar.tasks.recipe import Recipe
 from foldpar.types import CV, ErrorScore, Estimator, Params, Scorer, ShareWork
@@ -57,6 +58,8 @@ def job_of(
     on_fold = call.executor.on_fold if role == "fold" else None
 
     def both(record: FoldRecord) -> None:
+        if notes and "trial" in notes:
+            record = replace(record, candidate=notes["trial"])
         for tell in filter(None, (on_record, on_fold)):
             tell(record)
 
@@ -71,7 +74,7 @@ def job_of(
         role,
         failed_score,
         raises,
-        both if on_record and on_fold else on_record or on_fold,
+        both if on_record or on_fold else None,
         costs_like,
         splitting.scheme,
         notes or {},
@@ -161,6 +164,8 @@ class JobBuilder:
             reason = "the estimator's own score method gets routed metadata other than weights"
         elif can_be_flattened(recipe.estimator):
             return None  # each candidate is a search, and shares within itself
+        elif self.call.data.groups is not None and _splits_inside(recipe.estimator, candidates):
+            reason = "a part of the model makes splits of its own, which need each fold's groups"
         if reason:
             note_unshared(self.call.summary, [reason] * (len(candidates) > 1))
             return None
@@ -186,3 +191,9 @@ def _may_reroute_to_score(recipe: EstimatorRecipe) -> bool:
     except Declined:
         return True
     return params_of(steps[-1].name, found) != plain
+
+
+def _splits_inside(estimator: Estimator, candidates: list[Params]) -> bool:
+    values = {id(value): value for params in candidates for value in params.values()}
+    searches_cv = any(name.rpartition("__")[2] == "cv" for each in candidates for name in each)
+    return searches_cv or any(map(parts_that_split, [estimator, *values.values()]))

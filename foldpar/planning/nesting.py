@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,7 @@ from typing import Any
 from foldpar.engine.plans import Plan, Records, Start, Submit, Submitter, results_of
 from foldpar.internals.sklearn import check_parameters
 from foldpar.isolation.turns import my_turn
-from foldpar.planning.estimators import can_be_flattened, detached
+from foldpar.planning.estimators import can_be_flattened, detached, without_study
 from foldpar.planning.executor import Executor
 from foldpar.planning.jobs import JobBuilder
 from foldpar.planning.searching import EstimatorSearch, Nest
@@ -69,7 +68,7 @@ def _outer_fold(
         check_parameters(search)
         with my_turn(), generators_kept():
             seed_generators(fold.seed)
-            inner = EstimatorSearch(builder.call, search, builder.routed.fit, submitter_of, nest)
+            inner = search._planner()(builder.call, search, builder.routed.fit, submitter_of, nest)
             evaluation = inner.evaluate_own()
         yield from evaluation
         vars(search).update(attributes := inner.attributes())
@@ -102,7 +101,7 @@ def _last_step(inner: EstimatorSearch, search: Any, nest: Nest) -> Job:
         **{name: getattr(job.recipe, name) for name in asked},
         salts=salts_of_estimators(search.estimator, [search.best_params_], fold),
         is_equivalent=job.recipe.is_equivalent or nest.executor.is_equivalent,
-        search=copy.copy(search),
+        search=without_study(search),
         search_seed=inner.seed,
     )
     return replace(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import math
 import warnings
 from typing import Any
@@ -15,6 +16,8 @@ from foldpar.records import FoldRecord
 from foldpar.stats import racing
 from foldpar.stats.scheme import Scheme
 from foldpar.tasks.job import Job
+
+_log = logging.getLogger("foldpar")
 
 
 def check_race(splitter: Any, scheme: Scheme) -> None:
@@ -29,6 +32,13 @@ def check_race(splitter: Any, scheme: Scheme) -> None:
             f"If the order of rows means anything, use {type(splitter).__name__}(shuffle=True).",
             stacklevel=4,
         )
+
+
+def trials_may_race(scheme: Scheme) -> bool:
+    """They race unless told not to, so splits that allow no race are no error."""
+    if scheme.kind == "time-ordered":
+        _log.info("Trials do not race: early folds say little of later ones in time.")
+    return scheme.kind != "time-ordered"
 
 
 def race(job: Job, submit: Submitter, n_slots: int, metric: str | None, sign: int) -> Plan[Records]:

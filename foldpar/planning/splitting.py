@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import numbers
 import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,10 +11,12 @@ import numpy as np
 from sklearn import model_selection
 from sklearn.base import is_classifier
 
+from foldpar.extensions.splitters import TimeSplit
 from foldpar.internals.sklearn import count_rows, is_listing_of_splits, take_rows
 from foldpar.splits import Chronology, DistinctRows, RowShelf, Split
 from foldpar.stats.scheme import Kind, Scheme
 from foldpar.tasks.carving import class_codes
+from foldpar.times import Span
 from foldpar.types import Splitter
 from foldpar.wording import counted, listed
 
@@ -23,10 +24,11 @@ from foldpar.wording import counted, listed
 class Splitting(NamedTuple):
     splits: dict[int, Split]
     scheme: Scheme
+    time_gap: Span | None = None  # if the groups are times
 
     @property
     def chronology(self) -> Chronology | None:
-        return Chronology(self.scheme.gap) if self.scheme.is_time_ordered else None
+        return Chronology(self.scheme.gap, self.time_gap) if self.scheme.is_time_ordered else None
 
     def only(self, folds: Sequence[int]) -> Splitting:
         if unknown := [each for each in folds if each not in self.splits]:
@@ -39,21 +41,26 @@ class Splitting(NamedTuple):
         name = f"only {listed(list(map(str, splits)), 6)} of {self.scheme.name}"
         digest = hashlib.sha256(self.scheme.digest + repr(list(splits)).encode()).digest()
         changes = {"name": name, "kind": "some", "n_splits": len(splits), "digest": digest}
-        return Splitting(splits, self.scheme._replace(**changes))  # type: ignore[arg-type]
+        return self._replace(splits=splits, scheme=self.scheme._replace(**changes))  # type: ignore[arg-type]
 
 
-def is_fold_count(cv: Any) -> bool:
-    return cv is None or isinstance(cv, numbers.Integral)
+class OnSomeRows:
+    """Splits a sample of the rows, and leaves the others out."""
+
+    def __init__(self, base_cv: Splitter, rows: np.ndarray) -> None:
+        self.base_cv, self._rows = base_cv, rows
+
+    def split(self, X: Any, y: Any = None, **params: Any) -> Iterator[tuple[Any, Any]]:
+        for train, test in _on_rows(self.base_cv.split, self._rows, X=X, y=y, **params):
+            yield self._rows[train], self._rows[test]
+
+    def get_n_splits(self, X: Any, y: Any = None, **params: Any) -> Any:
+        return _on_rows(self.base_cv.get_n_splits, self._rows, X=X, y=y, **params)
 
 
-def choose_splitter(cv: Any, y: Any, groups: Any, *, classifies: bool) -> Any:
-    """As scikit-learn chooses, except that a number of folds keeps groups apart."""
-    splitter = model_selection.check_cv(cv, y, classifier=classifies)
-    if groups is None or not is_fold_count(cv):
-        return splitter
-    if isinstance(splitter, model_selection.StratifiedKFold):
-        return model_selection.StratifiedGroupKFold(splitter.n_splits)
-    return model_selection.GroupKFold(splitter.n_splits)
+def _on_rows(method: Any, rows: np.ndarray, **given: Any) -> Any:
+    taken = {name: each if each is None else take_rows(each, rows) for name, each in given.items()}
+    return method(taken.pop("X"), taken.pop("y"), **taken)
 
 
 class CopiesTogether:
@@ -72,17 +79,13 @@ class CopiesTogether:
         return cls(splitter, distinct) if distinct.has_copies and not is_given else splitter
 
     def split(self, X: Any, y: Any = None, **params: Any) -> Iterator[tuple[Any, Any]]:
-        for train, test in self._on_distinct_rows(self._splitter.split, X=X, y=y, **params):
+        for train, test in _on_rows(
+            self._splitter.split, self._distinct.firsts, X=X, y=y, **params
+        ):
             yield self._distinct.with_copies(train), self._distinct.with_copies(test)
 
     def get_n_splits(self, X: Any, y: Any = None, **params: Any) -> Any:
-        return self._on_distinct_rows(self._splitter.get_n_splits, X=X, y=y, **params)
-
-    def _on_distinct_rows(self, method: Any, **given: Any) -> Any:
-        taken = {
-            k: v if v is None else take_rows(v, self._distinct.firsts) for k, v in given.items()
-        }
-        return method(taken.pop("X"), taken.pop("y"), **taken)
+        return _on_rows(self._splitter.get_n_splits, self._distinct.firsts, X=X, y=y, **params)
 
 
 def classes_to_watch(estimator: Any, y: Any) -> np.ndarray | None:
@@ -99,7 +102,9 @@ def split(
 ) -> Splitting:
     """With `classes`, warn of a test fold that holds a class which its training fold lacks."""
     n_rows = count_rows(X)
-    name = "the given splits" if is_listing_of_splits(splitter) else type(splitter).__name__
+    base = getattr(splitter, "base_cv", splitter)  # inside one that takes a sample
+    name = "the given splits" if is_listing_of_splits(base) else type(base).__name__
+    classes = classes if base is splitter else None
     if type(splitter) is model_selection.LeaveOneOut and n_rows > 1:
         # Its own `split` would list n - 1 rows n times.
         splits = {row: Split(n_rows, None, range(row, row + 1)) for row in range(n_rows)}
@@ -111,7 +116,12 @@ def split(
     checker.add_all(splitter.split(X, y, **params))
     _warn_of_unseen(checker.with_unseen, len(checker.splits))
     scheme = checker.scheme(name, getattr(splitter, "n_repeats", 1))
-    is_random = type(splitter).__module__.startswith(("sklearn.", "foldpar.")) and "Shuffle" in name
+    if isinstance(base, TimeSplit):
+        kind: Kind = "time-ordered" if len(checker.splits) > 1 else "single"
+        return Splitting(
+            checker.splits, scheme._replace(kind=kind, is_time_ordered=True, gap=None), base.gap
+        )
+    is_random = type(base).__module__.startswith(("sklearn.", "foldpar.")) and "Shuffle" in name
     if scheme.kind == "resampled" and not is_random and _walks_forward(checker.splits):
         scheme = scheme._replace(kind="time-ordered", is_time_ordered=True, gap=None)
     return Splitting(checker.splits, scheme)

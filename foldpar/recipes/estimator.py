@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 import sys
@@ -22,6 +23,7 @@ from foldpar.sharing.rule import Declined, Inputs
 from foldpar.sharing.tree import SharingTree
 from foldpar.splits import Split
 from foldpar.tasks.data import FoldData, Metadata, Table
+from foldpar.tasks.inner_splits import splitting_by_groups
 from foldpar.tasks.recipe import Bundle, Decline, Outcome, Recipe
 from foldpar.tasks.scoring import RESPONSES, Metric, Questions, Responses, Scoring
 from foldpar.tasks.seeding import Salts, seeded
@@ -99,10 +101,11 @@ class EstimatorRecipe(Recipe):
                 yield self._examine(outcome, each.fold, {"test": each.responses})
 
     def asks_for_gpu(self, candidates: Sequence[Params]) -> bool:
-        if "xgboost" not in sys.modules and "lightgbm" not in sys.modules:
+        if sys.modules.keys().isdisjoint(("catboost", "lightgbm", "xgboost")):
             return False
         return any(
-            name.endswith(("device", "device_type")) and str(value).startswith(("cuda", "gpu"))
+            name.endswith(("device", "device_type", "task_type"))
+            and str(value).lower().startswith(("cuda", "gpu"))
             for params in (self.estimator.get_params(), *candidates)
             for name, value in params.items()
         )
@@ -147,9 +150,15 @@ class EstimatorRecipe(Recipe):
         with (
             seeded(model, fold.seed, n_rows, salts),
             using_threads(model, fold.room.n_threads, n_rows),
+            contextlib.nullcontext() if "groups" in params else splitting_by_groups(model, fold),
         ):
-            model.fit(*data, **params)
+            self._train(model, candidate, fold, data, params)
         return model
+
+    def _train(
+        self, model: Any, candidate: int, fold: FoldData, data: tuple[Any, ...], params: Params
+    ) -> None:
+        model.fit(*data, **params)
 
     def _run_shared(self, fold: FoldData, chosen: dict[int, Params]) -> Iterator[Outcome | Decline]:
         assert self.tree is not None

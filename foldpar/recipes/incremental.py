@@ -1,4 +1,4 @@
-"""A learning curve from one model that is fed more rows through `partial_fit`."""
+"""Fit through `partial_fit`: on ever more rows for a learning curve, or epoch by epoch."""
 
 import time
 from collections.abc import Iterator
@@ -9,8 +9,10 @@ from sklearn.base import clone
 from sklearn.utils import get_tags
 
 from foldpar.randomness import seed_generators
-from foldpar.records import FIT_ERRORS, Failure
+from foldpar.recipes.estimator import EstimatorRecipe
+from foldpar.records import FIT_ERRORS, Failure, by_metric
 from foldpar.tasks.data import FoldData, Metadata
+from foldpar.tasks.line import Report, caller_line
 from foldpar.tasks.recipe import Outcome, Recipe
 from foldpar.tasks.scoring import Responses, Scoring
 from foldpar.types import Params
@@ -59,3 +61,32 @@ class IncrementalRecipe(Recipe):
 
     def identity(self) -> Any:
         return "incremental", clone(self.estimator), self.fit_params, self.scoring, self.sizes
+
+
+@dataclass(frozen=True)
+class EpochsRecipe(EstimatorRecipe):
+    """The first fold reports its score after each epoch, so that it can be pruned."""
+
+    n_epochs: int = 1
+    classes: Any = None
+    talks = True
+
+    def _train(
+        self, model: Any, candidate: int, fold: FoldData, data: tuple[Any, ...], params: Params
+    ) -> None:
+        assert self.scoring is not None
+        line, started = caller_line.get(), time.perf_counter()
+        params = params if self.classes is None else {"classes": self.classes} | params
+        X, y = (fold.features("test"), fold.targets("test")) if fold.index == 0 else (None, None)
+        try:
+            for step in range(1, self.n_epochs + 1):
+                model.partial_fit(*data, **params)
+                if fold.index == 0:
+                    scores = by_metric(self.scoring(Responses(model, X), y, fold.rows("test"))[0])
+                    seconds = time.perf_counter() - started
+                    line.tell(Report((candidate, 0), step, self.n_epochs, scores, seconds))
+        finally:
+            line.flush()
+
+    def identity(self) -> object:
+        return super().identity(), self.n_epochs

@@ -10,6 +10,7 @@ from foldpar.stats.summary import Summary, why_no_interval
 
 def describe(
     metric: str,
+    other_metrics: dict[str, dict[str, Summary]],
     summaries: dict[str, Summary],
     against_best: dict[str, Difference | None],
     rope: float | None,
@@ -25,6 +26,11 @@ def describe(
         row = [str(rank), str(name), figure(own.mean, best.std), figure(own.std, best.std)]
         row += [""] * 6 if gap is None else _cells(gap, best.std)
         rows.append(row[: len(header)])
+    header += [f"mean {each}" for each in other_metrics]
+    for row, name in zip(rows, against_best, strict=True):
+        row += [
+            figure(e[name].mean, e[next(iter(against_best))].std) for e in other_metrics.values()
+        ]
     if best.method is None:
         notes = [f"No test: {why_no_interval(best.scheme)}."]
     else:

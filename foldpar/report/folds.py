@@ -12,7 +12,6 @@ from foldpar.report.document import (
     run_lines,
     scheme_text,
 )
-from foldpar.stats.scheme import Scheme
 from foldpar.stats.summary import Summary, why_no_interval
 from foldpar.wording import counted, settings
 
@@ -24,18 +23,22 @@ def describe(
     title: str,
     folds: Sequence[FoldRecord],
     summaries: dict[str, Summary],
-    scheme: Scheme,
+    labels: dict[str, str],
+    train_means: dict[str, float],
     run: RunSummary,
 ) -> Document:
+    scheme = next(iter(summaries.values())).scheme
     has_interval = why_no_interval(scheme) is None
-    header = ["metric", "mean", "variance", "std", *["95% interval"] * has_interval, "folds"]
+    header = ["metric", "mean", "variance", "std", *["95% interval"] * has_interval]
+    header += [*["train"] * bool(train_means), "folds"]
     rows = [
         [
-            name,
+            labels[name],
             figure(summary.mean, summary.std),
             f"{summary.variance:.3g}",
             figure(summary.std, summary.std),
             *([interval_text(summary)] if has_interval else []),
+            *([figure(train_means[name], summary.std)] if train_means else []),
             _fold_scores([fold.scores[name] for fold in folds], summary.std),
         ]
         for name, summary in summaries.items()

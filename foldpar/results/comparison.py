@@ -73,10 +73,17 @@ class Comparison(Printable):
         """Draw each model's fold-by-fold difference from the best, with its interval."""
         from foldpar.report.plots import plot_comparison
 
-        return plot_comparison(ax, self.metric, self._scores, self._against_best(), self.rope)
+        label = self.results[self.best].labels[self.metric]
+        return plot_comparison(ax, label, self._scores, self._against_best(), self.rope)
 
     def _document(self) -> Document:
         failures = {name: each.failures for name, each in self.results.items()}
+        labels = self.results[self.best].labels
+        others = {
+            label: {name: each.summary(metric) for name, each in self.results.items()}
+            for metric, label in labels.items()
+            if metric != self.metric and all(metric in e.metrics for e in self.results.values())
+        }
         return comparisons.describe(
-            self.metric, self._summaries, self._against_best(), self.rope, failures
+            labels[self.metric], others, self._summaries, self._against_best(), self.rope, failures
         )

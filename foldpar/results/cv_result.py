@@ -5,57 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from foldpar.internals.sklearn import metric_of
 from foldpar.records import Failure, FoldRecord, RunSummary, Scores, by_metric
 from foldpar.report import folds as fold_report
 from foldpar.report.document import Document, Printable
+from foldpar.results import fold_models
 from foldpar.results.predictions import Predictions
+from foldpar.results.scales import Scale, labels_of
 from foldpar.stats.scheme import Scheme
-from foldpar.stats.summary import UNBOUNDED, Bounds, Summary, summarise
+from foldpar.stats.summary import Summary, summarise
 from foldpar.stored_names import stored
-from foldpar.tasks.scoring import Scoring, underlying_scorer
-from foldpar.types import Estimator
+from foldpar.tasks.carving import class_codes
+from foldpar.types import Rows
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from pandas import DataFrame
-
-
-_SHARES = (
-    *("accuracy", "average_precision", "balanced_accuracy", "f1", "fbeta", "jaccard"),
-    *("precision", "recall", "roc_auc", "top_k_accuracy"),
-)
-_AT_MOST_ONE = ("r2", "explained_variance", "matthews", "cohen_kappa", "d2")
-
-
-@stored
-class Scale(NamedTuple):
-    """What a metric measures, if that is known, and its range."""
-
-    function: str | None = None
-    bounds: Bounds = UNBOUNDED
-
-
-def scales_of(scoring: Scoring | None, estimator: Estimator) -> dict[str, Scale]:
-    """Of each metric that is one of scikit-learn's."""
-    scales = {}
-    for name, metric in scoring.metrics.items() if scoring else ():
-        parts = metric_of(underlying_scorer(metric.scorer, estimator))
-        if parts is None or not getattr(parts[0], "__module__", "").startswith("sklearn.metrics"):
-            continue
-        function, (low, high) = parts[0].__name__, UNBOUNDED
-        if function.startswith(_SHARES) and not parts[2].get("adjusted"):
-            low, high = 0, 1
-        elif function.startswith(_AT_MOST_ONE):
-            high = 1
-        elif function.endswith(("_error", "_loss", "_deviance")):
-            low = 0
-        scales[name or "score"] = Scale(function, (low, high) if parts[1] > 0 else (-high, -low))
-    return scales
 
 
 def with_all_metrics(records: Sequence[FoldRecord]) -> list[FoldRecord]:
@@ -127,11 +95,60 @@ class CVResult(Printable, dict[str, Any]):
         name = self._metric(metric)
         return summarise(self[f"test_{name}"], self.scheme, self.scales[name].bounds)
 
+    def summary_table(self, level: float = 0.95) -> DataFrame:
+        """A pandas table with a row for each metric: mean, std, standard error and interval."""
+        import pandas as pd
+
+        rows = {}
+        for metric, label in self.labels.items():
+            summary = self.summary(metric)
+            low, high = summary.interval(level) if summary.method else (math.nan, math.nan)
+            rows[label] = {
+                name: getattr(summary, name) for name in ("mean", "std", "standard_error")
+            }
+            rows[label] |= {"low": low, "high": high}
+            if f"train_{metric}" in self:
+                rows[label]["train"] = self[f"train_{metric}"].mean()
+        return pd.DataFrame.from_dict(rows, orient="index").rename_axis("metric")
+
+    @property
+    def labels(self) -> dict[str, str]:
+        """What reports call each metric."""
+        return labels_of(self.metrics, self.scales)
+
+    def predict(self, X: Rows) -> np.ndarray:
+        """The mean of the folds' predictions. It needs `return_estimator=True`.
+
+        Classifiers give the class of the highest mean probability; or of the most votes, if they
+        have no probabilities, a threshold of their own, or several outputs.
+        """
+        return fold_models.mean_prediction(list(fold_models.models_of(self.folds).values()), X)
+
+    def predict_proba(self, X: Rows) -> np.ndarray | list[np.ndarray]:
+        """The mean of the folds' probabilities, with a column for each of `classes_`."""
+        return fold_models.mean_probabilities(list(fold_models.models_of(self.folds).values()), X)
+
+    @property
+    def classes_(self) -> np.ndarray | list[np.ndarray]:
+        """All that any fold's model has seen."""
+        try:
+            return fold_models.classes_of(list(fold_models.models_of(self.folds).values()))
+        except ValueError as error:
+            raise AttributeError(str(error)) from None
+
+    def feature_importances(self) -> DataFrame:
+        """A pandas table of features by folds, with their mean and std, the most important first.
+
+        They are the models' `feature_importances_`, or else their coefficients; with several
+        classes, the mean of their sizes. A feature that a fold's model lacks counts as 0.
+        """
+        return fold_models.importances(fold_models.models_of(self.folds))
+
     def _metric(self, metric: str | None) -> str:
         if metric is None and len(self.metrics) > 1:
             raise ValueError(
                 f"There are several metrics, {self.metrics}. Name one: "
-                f"result.summary({self.metrics[0]!r})."
+                f"result.summary({self.metrics[0]!r}). For all, use result.summary_table()."
             )
         if metric is not None and metric not in self.metrics:
             raise ValueError(f"There is no metric {metric!r}; there are {self.metrics}.")
@@ -182,7 +199,7 @@ class CVResult(Printable, dict[str, Any]):
 
         name = self._metric(metric or self.metrics[0])
         scores = dict(zip((each.index for each in self.folds), self[f"test_{name}"], strict=True))
-        return plot_folds(ax, self.title, name, scores, self.summary(name))
+        return plot_folds(ax, self.title, self.labels[name], scores, self.summary(name))
 
     def plot_history(self, metric: str | None = None, *, ax: Axes | None = None) -> Axes:
         """Draw what each fold reported, and their mean; by default the first number reported."""
@@ -196,6 +213,54 @@ class CVResult(Printable, dict[str, Any]):
 
         return plot_timeline(ax, self.title, self.folds)
 
+    def plot_confusion_matrix(self, *, ax: Axes | None = None, **options: Any) -> Axes:
+        """Draw it from `predictions`. The options are `ConfusionMatrixDisplay`'s."""
+        from foldpar.report.prediction_plots import plot_confusion
+
+        made, true = self._predicted()
+        if made.classes is None and class_codes(made.labels(), certain=True) is None:
+            raise ValueError("A confusion matrix needs predicted classes, and these are numbers.")
+        return plot_confusion(ax, self.title, true, made.labels(), **options)
+
+    def plot_roc(self, *, ax: Axes | None = None, **options: Any) -> Axes:
+        """Draw the ROC curve of `predictions`; of several classes, each against the rest."""
+        from foldpar.report.prediction_plots import plot_roc
+
+        made, true = self._predicted()
+        return plot_roc(ax, self.title, true, made.by_class(), **options)
+
+    def plot_calibration(self, *, ax: Axes | None = None, **options: Any) -> Axes:
+        """Draw how often predicted probabilities came true, with `CalibrationDisplay`."""
+        from foldpar.report.prediction_plots import plot_calibration
+
+        made, true = self._predicted()
+        if made.method not in (None, "predict_proba"):
+            raise ValueError('This needs probabilities: pass return_predictions="predict_proba".')
+        return plot_calibration(ax, self.title, true, made.by_class(), **options)
+
+    def plot_residuals(self, *, ax: Axes | None = None, **options: Any) -> Axes:
+        """Draw the errors of `predictions`. The options are `PredictionErrorDisplay`'s."""
+        from foldpar.report.prediction_plots import plot_residuals
+
+        made, true = self._predicted()
+        if made.classes is not None or true.dtype.kind not in "iuf":
+            raise ValueError("Residuals need predicted numbers, and these are of classes.")
+        return plot_residuals(ax, self.title, true, made.labels(), **options)
+
+    def _predicted(self) -> tuple[Predictions, np.ndarray]:
+        made = self.predictions
+        if made is None or made.true is None:
+            raise ValueError(
+                'This needs y and out-of-fold predictions: pass return_predictions="predict" or '
+                '"predict_proba", or call fold.keep(predictions=...).'
+            )
+        if made.true.size != len(made):
+            raise ValueError("These pictures are of one target, and y has several.")
+        return made, made.true.ravel()
+
     def _document(self) -> Document:
         summaries = {metric: self.summary(metric) for metric in self.metrics}
-        return fold_report.describe(self.title, self.folds, summaries, self.scheme, self.run)
+        trained = {m: self[f"train_{m}"].mean() for m in self.metrics if f"train_{m}" in self}
+        return fold_report.describe(
+            self.title, self.folds, summaries, self.labels, trained, self.run
+        )

@@ -4,19 +4,32 @@ from __future__ import annotations
 
 import math
 import warnings
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.stats import rankdata
 
 from foldpar.records import FoldRecord, NoScoreError, RunSummary, by_metric
 from foldpar.report import searches
-from foldpar.report.document import Document
-from foldpar.results.cv_result import CVResult, Scale, with_all_metrics
+from foldpar.report.document import Document, figure, scheme_text
+from foldpar.results.cv_result import CVResult, with_all_metrics
+from foldpar.results.predictions import Predictions
+from foldpar.results.scales import Scale, labels_of
 from foldpar.stats.scheme import Scheme
 from foldpar.stats.selection import corrected_score
 from foldpar.stored_names import stored
+from foldpar.wording import counted
+
+
+@stored
+class Rounds(NamedTuple):
+    """Of successive halving, with an entry for each candidate."""
+
+    resource: str
+    numbers: list[int]
+    amounts: list[int]
 
 
 @stored
@@ -37,6 +50,11 @@ class SearchTable:
     best: int | None = None
     is_adaptive: bool = False  # later candidates were chosen by the scores of earlier ones
     prunes: bool = False
+    has_trials: bool = False
+    bare_means: dict[int, float] | None = None  # of trials whose folds are not known
+    rounds: Rounds | None = None
+    models: list[str] | None = None  # the title of each candidate
+    predictions: Predictions | None = None  # the winner's
 
     def __post_init__(self) -> None:
         keys = sorted(self.records)
@@ -82,16 +100,40 @@ class SearchTable:
         for metric in self.metrics:
             for part in ("test", "train") if self.train_scores else ("test",):
                 results |= self._score_columns(metric, part)
-        if self.is_race or self.prunes or self.has_pruned:
+        if self.is_race or self.prunes or self.has_pruned or self.has_trials:
             results["n_folds_run"] = self.n_folds_run()
-            results["dropped"] = results["n_folds_run"] < self.scheme.n_splits
+            results["dropped"] = self._is_incomplete()
         return results
+
+    def _is_incomplete(self) -> np.ndarray:
+        is_incomplete: np.ndarray = self.n_folds_run() < self.scheme.n_splits
+        is_incomplete[list(self.bare_means or ())] = False
+        return is_incomplete
+
+    def dropped(self) -> np.ndarray:
+        """By a race, by pruning, or before the last round of halving."""
+        if self.rounds:
+            return np.array(self.rounds.numbers) < max(self.rounds.numbers)
+        return self._is_incomplete()
+
+    def means(self, metric: str, part: str = "test") -> np.ndarray:
+        with np.errstate(invalid="ignore"):
+            means: np.ndarray = self.scores(metric, part).mean(axis=1)
+        if self.bare_means and (metric, part) == (self.metric, "test"):
+            means[list(self.bare_means)] = list(self.bare_means.values())
+        return means
+
+    def ranks(self) -> np.ndarray:
+        return self._ranks(self.metric, np.where(self.dropped(), np.nan, self.means(self.metric)))
+
+    def order(self) -> list[int]:
+        return list(map(int, np.argsort(self.ranks(), kind="stable")))
 
     def _score_columns(self, metric: str, part: str) -> dict[str, np.ndarray]:
         scores, key = self.scores(metric, part), f"{part}_{metric}"
         columns = {f"split{index}_{key}": column for index, column in enumerate(scores.T)}
         with np.errstate(invalid="ignore"):
-            means = columns[f"mean_{key}"] = scores.mean(axis=1)
+            means = columns[f"mean_{key}"] = self.means(metric, part)
             columns[f"std_{key}"] = scores.std(axis=1)
         if not np.isfinite(means[self.n_folds_run() == self.scheme.n_splits]).all():
             warnings.warn(f"One or more of the {part} scores are non-finite: {means}", stacklevel=2)
@@ -144,21 +186,80 @@ class SearchTable:
             for split in range(self.scheme.n_splits)
         ]
         options = {"train_scores": self.train_scores}
-        return CVResult(self.title, folds, self.scheme, self.run, self.scales, **options)
+        title = self.models[candidate] if self.models else self.title
+        result = CVResult(title, folds, self.scheme, self.run, self.scales, **options)
+        is_winner = self.predictions is not None and candidate == (
+            self.order()[0] if self.best is None else self.best
+        )
+        result.predictions = self.predictions if is_winner else None
+        return result
 
-    def document(self, results: dict[str, Any]) -> Document:
-        corrected = self.corrected_score()
+    @property
+    def labels(self) -> dict[str, str]:
+        return labels_of(self.metrics, self.scales)
+
+    @property
+    def heading(self) -> str:
+        """Without the given model's name, if candidates put others in its place."""
+        has_others = self.models and any(each not in self.title for each in self.models)
+        return self.title.partition("(")[0] if has_others else self.title
+
+    def document(self) -> Document:
+        order, dropped = self.order(), self.dropped()
+        best = order[0] if self.best is None else self.best
+        parts = {"test": "mean", "train": "train"} if self.train_scores else {"test": "mean"}
+        spreads = {metric: float(self.scores(metric)[best].std()) for metric in self.metrics}
+        columns = [
+            searches.Column(f"{word} {label}", self.means(metric, part), spreads[metric])
+            for metric, label in self.labels.items()
+            for part, word in parts.items()
+        ]
+        notes = (
+            [f"The best is {self.models[best]}."]
+            if self.models and self.heading != self.title
+            else []
+        )
+        if not math.isnan(corrected := self.corrected_score()):
+            among = " among those that finished" * bool(dropped.any())
+            notes.append(
+                f"Corrected for choosing the best{among}, its {self.labels[self.metric]} is "
+                f"{figure(corrected, spreads[self.metric])}."
+            )
+        shown = {
+            e: (rank, self.candidates[e])
+            for e, rank in zip(order, sorted(self.ranks()), strict=True)
+            if not dropped[e]
+        }
+        size = counted(
+            self.rounds.numbers.count(0) if self.rounds else len(self.candidates),
+            "trial" if self.has_trials else "candidate",
+        )
+        heading = f"{self.heading}: {size}, {scheme_text(self.scheme)}"
         records = list(self.records.values())
         return searches.describe(
-            self.title,
-            results,
-            self.metrics,
-            self.metric,
-            corrected,
-            records,
-            self.scheme,
-            self.run,
+            heading, shown, columns, notes + self._savings(), records, self.run
         )
+
+    def _savings(self) -> list[str]:
+        n_dropped, n_fits = int(self.dropped().sum()), len(self.candidates) * self.scheme.n_splits
+        n_ended = sum(not each.pruned for each in self.records.values())
+        if rounds := self.rounds:
+            sizes = Counter(zip(rounds.numbers, rounds.amounts, strict=True))
+            steps = ", ".join(f"{count:,} at {amount:,}" for (_, amount), count in sizes.items())
+            return [
+                f"Candidates by round, with their {rounds.resource}: {steps}. The last is shown."
+            ]
+        if self.prunes or self.has_pruned:
+            n_steps = sum(len(each.history) for each in self.records.values())
+            return [
+                f"{counted(n_dropped, 'candidate')} dropped. {n_ended:,} of {n_fits:,} fits ran to "
+                f"their end, and {counted(n_steps, 'step')} were reported in all."
+            ]
+        needed = f"{n_ended:,} of {n_fits:,} fits"
+        if self.has_trials:
+            return [f"{counted(n_dropped, 'trial')} stopped early, so {needed} were needed."]
+        text = f"The race dropped {counted(n_dropped, 'candidate')}, and needed {needed}."
+        return [text] * self.is_race
 
 
 def _parameter_columns(candidates: list[dict[str, Any]]) -> dict[str, np.ma.MaskedArray]:

@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 from foldpar.checkpoint.reading import RunContent
 from foldpar.records import FoldRecord, RunSummary
 from foldpar.report.document import Document, Grid, Printable, figure
-from foldpar.results.cv_result import CVResult, Scale, with_all_metrics
+from foldpar.results.cv_result import CVResult, with_all_metrics
+from foldpar.results.scales import Scale, labels_of
 from foldpar.wording import counted, duration, reported, settings
 
 if TYPE_CHECKING:
@@ -42,6 +43,10 @@ class StoredRun(Printable):
         for record in records:
             self._stored[record.candidate].append(record)
         self.metrics = list(records[0].scores) if records else ["score"]
+        scales = described.notes.get("scales", {}).items()
+        self._scales = {
+            key: Scale(kind, tuple(bounds), name) for key, (kind, bounds, name) in scales
+        }
         named = described.notes.get("metric")
         self._metric = named if named in self.metrics else self.metrics[0]
 
@@ -59,14 +64,10 @@ class StoredRun(Printable):
         folds |= {each.index: each for each in stored}
         seconds = sum(each.elapsed for each in stored)
         summary = RunSummary("from the checkpoint", 0, seconds, len(folds), len(stored))
-        stored_scales = described.notes.get("scales", {}).items()
-        scales = {
-            name: Scale(function, tuple(bounds)) for name, (function, bounds) in stored_scales
-        }
         has_train = any(each.train is not None and not each.failure for each in stored)
         records = list(folds.values())
         return CVResult(
-            self.title, records, described.scheme, summary, scales, train_scores=has_train
+            self.title, records, described.scheme, summary, self._scales, train_scores=has_train
         )
 
     def to_frame(self) -> DataFrame:
@@ -156,7 +157,12 @@ class StoredRun(Printable):
             for each in facts["candidates"][:_MOST_ROWS]
             if each["n_stored"] or each["pruned"]
         ]
-        header = ["folds", "failed", *(f"mean {each}" for each in self.metrics), "parameters"]
+        header = [
+            "folds",
+            "failed",
+            *(f"mean {each}" for each in labels_of(self.metrics, self._scales).values()),
+            "parameters",
+        ]
         counts = [f"{facts['n_stored']:,} of {counted(facts['n_fits'], 'fit')} stored"]
         counts += [f"{facts['n_pruned']:,} pruned"] * bool(facts["n_pruned"])
         if facts["n_inner_fits"]:

@@ -7,6 +7,7 @@ FIRST_LOOK = 2
 _CONFIDENCE = 0.99
 _PRIOR_FOLDS = 2  # how many folds' worth of belief the field's median variance gets
 _INDIFFERENCE = 0.5  # a win by less than this many standard errors is not worth waiting for
+_TRIAL_CONFIDENCE, _TRIAL_INDIFFERENCE, _PRIOR_TRIALS, _RECENT_TRIALS = 0.8, 0.25, 4, 30
 
 
 def survivors(scores: np.ndarray, n_splits: int) -> np.ndarray:
@@ -35,3 +36,45 @@ def survivors(scores: np.ndarray, n_splits: int) -> np.ndarray:
         can_win[leader] = True
         is_alive[is_alive.copy()] = can_win
     return is_alive
+
+
+class Challenge:
+    """Trials come one by one, and each races against the best that has run every fold."""
+
+    def __init__(self, n_splits: int) -> None:
+        self._n_splits = n_splits
+        self._best: np.ndarray | None = None
+        self._seen: list[np.ndarray] = []
+        self._variances: list[float] = []  # of their gaps to the best
+
+    def add(self, scores: np.ndarray) -> None:
+        """Of a trial that has ended."""
+        if (
+            len(scores) < FIRST_LOOK
+            or len(scores) > self._n_splits
+            or not np.isfinite(scores).all()
+        ):
+            return
+        self._seen = [*self._seen[-_RECENT_TRIALS:], scores]
+        is_whole = len(scores) == self._n_splits
+        if is_whole and (self._best is None or scores.mean() > self._best.mean()):
+            self._best = scores
+        if (best := self._best) is not None:
+            variances = (float((best[: len(each)] - each).var(ddof=1)) for each in self._seen)
+            self._variances = [each for each in variances if each > 0]
+
+    def can_win(self, scores: np.ndarray) -> bool:
+        """As in `survivors`. With enough earlier trials to go by, one fold may be enough."""
+        n_run, prior = len(scores), min(_PRIOR_TRIALS, len(self._variances))
+        if self._best is None or (freedom := prior + n_run - 1) < 2:
+            return True
+        gaps, typical = self._best[:n_run] - scores, np.median(self._variances or [0])
+        shrunk = (prior * typical + n_run * gaps.var()) / freedom
+        confidence = _TRIAL_CONFIDENCE if n_run >= FIRST_LOOK else _CONFIDENCE
+        reach = special.stdtrit(freedom, confidence) * np.sqrt(
+            shrunk * (1 / n_run - 1 / self._n_splits)
+        )
+        margin = _TRIAL_INDIFFERENCE * np.sqrt(
+            min(typical, self._best.var(ddof=1)) / self._n_splits
+        )
+        return bool(gaps.mean() + margin <= reach)

@@ -13,6 +13,7 @@ from sklearn.utils import check_random_state
 from foldpar.internals.sklearn import count_rows, take_rows
 from foldpar.splits import Chronology, DistinctRows
 from foldpar.tasks.data import FoldData, running_fold
+from foldpar.times import Span, count_before, span_of, times_of
 from foldpar.types import RandomState
 
 _GROUP_DRAWS = 50  # random draws of whole groups, of which the most balanced is kept
@@ -52,6 +53,8 @@ def carve_from_fold(
 ) -> tuple[np.ndarray, np.ndarray]:
     """As `carve` divides a fold's training rows; but true to time, and to a bootstrap's copies."""
     rows = fold.rows("train")
+    if fold.chronology is not None and fold.chronology.time_gap is not None:
+        return _carve_by_time(times_of(fold.training_groups()), size, fold.chronology.time_gap)
     if fold.chronology is not None:
         return carve_latest(rows, size, groups, fold.chronology)
     distinct = DistinctRows(rows)
@@ -86,8 +89,8 @@ def carve_latest(
     if chronology.gap is None:
         raise ValueError(
             "These splits walk forward in time, so the validation rows must be the latest; but the "
-            "rows are not sorted by time, and foldpar has not been told their times. Sort the "
-            "data by time, or choose the rows by their times from fold.train_indices."
+            "rows are not sorted by time, and their times are not known here. Use "
+            "cv=foldpar.TimeSplit() with the times as groups=, or sort the data by time."
         )
     held = rows >= np.sort(rows)[-_count(size, len(rows))]
     if groups is not None:
@@ -102,6 +105,17 @@ def carve_latest(
             f"splitter's gap of {chronology.gap}."
         )
     return np.flatnonzero(kept), np.flatnonzero(held)
+
+
+def _carve_by_time(times: np.ndarray, size: float, gap: Span) -> tuple[np.ndarray, np.ndarray]:
+    distinct, ranks = np.unique(times, return_inverse=True)
+    start = max(int(np.sort(ranks)[-_count(size, len(times))]), min(1, len(distinct) - 1))
+    if not (stop := count_before(distinct, start, span_of("gap", gap))):
+        raise ValueError(
+            f"No training rows are left before those held out from {distinct[start]} on, with the "
+            f"splitter's gap of {gap}."
+        )
+    return np.flatnonzero(ranks < stop), np.flatnonzero(ranks >= start)
 
 
 def _count(size: float, n_rows: int) -> int:

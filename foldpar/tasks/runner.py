@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from foldpar.errors import CannotTravel
 from foldpar.inputs.watching import Accesses, Watcher
+from foldpar.internals.catboost import adapt_catboost
 from foldpar.late_imports import around_imports
 from foldpar.randomness import fold_seed, noting_draws, seed_generators, seeded_on_import
 from foldpar.records import FIT_ERRORS, Failure, FoldWarning, Key
@@ -172,7 +173,8 @@ class BatchRunner:
         """The next, made in the fold's own surroundings; and whether a global model changed."""
         place, state, process = self._place, self._place.state, os.getpid()
         CannotTravel.latest = None
-        with place.around_fit(source), around_imports(seeded_on_import):
+        adapt_catboost()
+        with place.around_fit(source), around_imports(_around_a_late_import):
             if state:
                 seed_generators(fold_seed(self.run_seed, index))  # a copy may build a model
             with state.isolated() if state else _NOTHING:
@@ -199,6 +201,13 @@ class BatchRunner:
                     bool(draws and draws.has_drawn),
                 )
                 return step, bool(state and watch_models and models != state.models_digest())
+
+
+@contextlib.contextmanager
+def _around_a_late_import(name: str) -> Iterator[None]:
+    with seeded_on_import(name):
+        yield
+    adapt_catboost()
 
 
 def _end_forked_child(failure: Failure | None) -> None:

@@ -12,6 +12,7 @@ from pathlib import Path
 import joblib
 import pytest
 from sklearn import model_selection
+from sklearn.experimental import enable_halving_search_cv  # noqa: F401
 
 import foldpar
 
@@ -38,9 +39,10 @@ def noting_use(function):
 
 for name in FUNCTIONS:
     setattr(model_selection, name, noting_use(getattr(foldpar, name)))
-for search in (foldpar.GridSearchCV, foldpar.RandomizedSearchCV):
+for name in ("GridSearchCV", "RandomizedSearchCV", "HalvingGridSearchCV", "HalvingRandomSearchCV"):
+    search = getattr(foldpar, name)
     search.fit = noting_use(search.fit)
-    setattr(model_selection, search.__name__, search)
+    setattr(model_selection, name, search)
 
 
 @pytest.fixture(autouse=True)

@@ -49,6 +49,6 @@ def choose(devices: Sequence[int] | None) -> list[str]:
 
 def may_have_used_gpu() -> bool:
     """Asked in a worker. Only PyTorch can say that it did not."""
-    if not {"cupy", "jax", "lightgbm", "tensorflow", "xgboost"}.isdisjoint(sys.modules):
+    if not {"catboost", "cupy", "jax", "lightgbm", "tensorflow", "xgboost"}.isdisjoint(sys.modules):
         return True
     return "torch" not in sys.modules or bool(sys.modules["torch"].cuda.is_initialized())
