@@ -156,7 +156,6 @@ def slots():
     foldpar.run_folds(lambda f: time.sleep(3) or 0, np.eye(50), cv=50, executor=options["executor"])
     search = foldpar.search_folds(train, space, np.eye(50), **options)
     run = search.result().run
-    # Fits that were cancelled while they ran count as idle.
     target("share of 50 slots busy", run.fold_seconds / run.wall_seconds / 50, at_least=0.9)
 
 

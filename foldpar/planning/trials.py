@@ -63,6 +63,7 @@ class _Trial:
     futures: list[Future] = field(default_factory=list)
     news: Future | None = None
     n_asked: int = 0
+    is_beaten: bool = False  # so far. Its running folds may yet save it
     done: list[FoldRecord] = field(default_factory=list)  # in split order, and judged
 
     def record(self, index: int) -> FoldRecord | None:
@@ -137,7 +138,9 @@ class Trials:
 
     def _extend(self, live: _Trial, n_folds: int) -> Plan[None]:
         """One future for each fold, so that a slot is known to be free as soon as it is."""
-        while live.n_asked < min(n_folds, live.stops_after or self._n_splits):
+        while not live.is_beaten and live.n_asked < min(
+            n_folds, live.stops_after or self._n_splits
+        ):
             live.futures.append((yield Submit(live.job, [0], [live.n_asked])))
             live.n_asked += 1
 
@@ -235,8 +238,10 @@ class Trials:
         if live.stops_after and record.reused:  # its verdict stands while its scores do
             return TrialState.PRUNED if index + 1 == live.stops_after else None
         live.stops_after = None
-        is_beaten = self._options.races and not self._challenge.can_win(self._merits(live))
-        is_pruned = is_beaten or (self._consults_pruner and live.trial.should_prune())
+        live.is_beaten = self._options.races and not self._challenge.can_win(self._merits(live))
+        # Stopping folds that began along with this one would save little, and cost their workers.
+        is_pruned = live.is_beaten and live.n_asked == index + 1
+        is_pruned = is_pruned or (self._consults_pruner and live.trial.should_prune())
         return TrialState.PRUNED if is_pruned else None
 
     def _end(self, live: _Trial, state: TrialState) -> None:

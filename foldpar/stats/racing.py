@@ -7,7 +7,9 @@ FIRST_LOOK = 2
 _CONFIDENCE = 0.99
 _PRIOR_FOLDS = 2  # how many folds' worth of belief the field's median variance gets
 _INDIFFERENCE = 0.5  # a win by less than this many standard errors is not worth waiting for
-_TRIAL_CONFIDENCE, _TRIAL_INDIFFERENCE, _PRIOR_TRIALS, _RECENT_TRIALS = 0.8, 0.25, 4, 30
+_TRIAL_CONFIDENCE = 0.95  # from the second fold on
+_PRIOR_TRIALS = 4  # like _PRIOR_FOLDS
+_RECENT_TRIALS = 30
 
 
 def survivors(scores: np.ndarray, n_splits: int) -> np.ndarray:
@@ -64,7 +66,7 @@ class Challenge:
             self._variances = [each for each in variances if each > 0]
 
     def can_win(self, scores: np.ndarray) -> bool:
-        """As in `survivors`. With enough earlier trials to go by, one fold may be enough."""
+        """As in `survivors`, but any win counts. Given earlier trials, one fold may tell."""
         n_run, prior = len(scores), min(_PRIOR_TRIALS, len(self._variances))
         if self._best is None or (freedom := prior + n_run - 1) < 2:
             return True
@@ -74,7 +76,4 @@ class Challenge:
         reach = special.stdtrit(freedom, confidence) * np.sqrt(
             shrunk * (1 / n_run - 1 / self._n_splits)
         )
-        margin = _TRIAL_INDIFFERENCE * np.sqrt(
-            min(typical, self._best.var(ddof=1)) / self._n_splits
-        )
-        return bool(gaps.mean() + margin <= reach)
+        return bool(gaps.mean() < reach)
