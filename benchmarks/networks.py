@@ -1,6 +1,7 @@
 """Small PyTorch networks, with settings drawn at random, for the pruning and resuming scripts."""
 
 import zlib
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -21,6 +22,11 @@ def settings(seed, count=10):
         }
         for _ in range(count)
     ]
+
+
+def count_epoch(folder):
+    with open(Path(folder, "epochs"), "a") as file:
+        file.write(".")
 
 
 def data(kind):

@@ -90,11 +90,11 @@ def with_optuna(problem, n_folds, seed, n_trials):
 
 def with_optunas_processes(problem, n_folds, seed, n_trials):
     """Its trials in parallel, in two processes that share a journal."""
-    model, space, X, y = problem()
+    (model, space, X, y), cv = problem(), folds(n_folds)
 
     def objective(trial):
         candidate = clone(model).set_params(**space(trial))
-        return model_selection.cross_val_score(candidate, X, y, cv=folds(n_folds)).mean()
+        return model_selection.cross_val_score(candidate, X, y, cv=cv).mean()
 
     def study(number):
         optuna.logging.set_verbosity(optuna.logging.ERROR)

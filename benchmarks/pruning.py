@@ -15,14 +15,9 @@ from sklearn.model_selection import StratifiedKFold
 
 import foldpar
 from common import in_a_fresh_process, main, show, target
-from networks import EPOCHS, Training, data, settings
+from networks import EPOCHS, Training, count_epoch, data, settings
 
 FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
-
-
-def count_epoch(folder):
-    with open(Path(folder, "epochs"), "a") as file:
-        file.write(".")
 
 
 def with_foldpar(kind, candidates, folder, prune):
