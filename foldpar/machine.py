@@ -10,10 +10,11 @@ from pathlib import Path
 import joblib
 import psutil
 
+from foldpar.system import system
+
 _CGROUPS = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 _UNLIMITED = 2**60  # cgroup v1 has a huge number for it
-_MOST_OPEN_FILES = 2**16
 
 
 def cores() -> int:
@@ -38,23 +39,9 @@ def free_memory() -> int:
 
 def private_memory(process: psutil.Process) -> int:
     try:
-        memory = process.memory_info()
+        return system.private_memory(process)
     except psutil.Error:
         return 0
-    return int(memory.rss - getattr(memory, "shared", 0))
-
-
-def allow_open_files(wanted: int) -> int:
-    """Raise this process's limit if need be, as far as it may be. Returns the limit."""
-    import resource
-
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    if 0 <= soft < wanted:
-        most = min(2 * wanted, _MOST_OPEN_FILES if hard < 0 else hard)
-        with contextlib.suppress(ValueError, OSError):
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(most, soft), hard))
-            return max(most, soft)
-    return soft if soft >= 0 else wanted
 
 
 def _number_in(variable: str) -> int:

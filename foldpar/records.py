@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import stat
 import traceback
@@ -33,7 +34,8 @@ class FileEntry(NamedTuple):
     def create(self, path: Path) -> None:
         """With nothing in it."""
         if stat.S_ISLNK(self.mode):
-            path.symlink_to(self.content)
+            with contextlib.suppress(OSError):  # Windows may allow none; other workers still get it
+                path.symlink_to(self.content)
         elif stat.S_ISDIR(self.mode):
             path.mkdir()
         else:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import hashlib
-import os
 import tempfile
 import weakref
+from collections.abc import Callable
 from functools import cached_property
 from typing import IO, Any, NamedTuple
 
 import numpy as np
 
+from foldpar.system import system
 from foldpar.times import Span
 
 _BYTES_IN_MEMORY = 32 * 2**20
@@ -30,7 +31,7 @@ class _OnDisk:
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
         size = self._length * self._dtype.itemsize
-        return np.frombuffer(os.pread(self._shelf.file.fileno(), size, self._offset), self._dtype)
+        return np.frombuffer(self._shelf.read(size, self._offset), self._dtype)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return np.asarray, (np.asarray(self),)
@@ -127,6 +128,10 @@ class RowShelf:
         file = tempfile.TemporaryFile()  # noqa: SIM115
         weakref.finalize(self, file.close)
         return file
+
+    @cached_property
+    def read(self) -> Callable[[int, int], bytes]:
+        return system.reader_of(self.file)
 
     def split(self, train: np.ndarray, test: np.ndarray) -> Split:
         is_partition = len(train) + len(test) == self._n_rows

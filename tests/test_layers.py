@@ -10,7 +10,7 @@ import foldpar
 
 ROOT = Path(__file__).parents[1] / "foldpar"
 LEAVES = {"errors", "internals", "late_imports", "machine", "randomness", "records", "splits"}
-LEAVES |= {"scratch", "stored_names", "times", "types", "wording"}
+LEAVES |= {"scratch", "stored_names", "system", "times", "types", "wording"}
 
 
 def documented_imports():

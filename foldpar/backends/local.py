@@ -6,7 +6,6 @@ import contextlib
 import logging
 import os
 import pickle
-import select
 import time
 from collections.abc import Sequence
 from functools import cached_property
@@ -18,6 +17,7 @@ from foldpar.backends.process.payload_file import PayloadFile
 from foldpar.backends.process.pool import most_slots, pool, surroundings
 from foldpar.backends.process.slot import Slot, wind_down
 from foldpar.backends.protocol import Backend, Batch, Capacity, Ended, Event, Message
+from foldpar.system import system
 from foldpar.transport.payload import Payload
 from foldpar.wording import counted
 
@@ -137,11 +137,8 @@ class LocalBackend(Backend):
 
     def poll(self, timeout: float) -> list[Event]:
         self._start_waiting()
-        poller = select.poll()
-        for each in self._running.values():
-            if each.ending is None:
-                poller.register(each.connection, select.POLLIN)
-        poller.poll(timeout * 1000)
+        busy = [each.connection for each in self._running.values() if each.ending is None]
+        system.has_news(busy, timeout)
         events, self._never_begun = self._never_begun, []
         for batch, slot in list(self._running.items()):
             events += _news(batch, slot)

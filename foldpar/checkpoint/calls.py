@@ -17,6 +17,7 @@ from collections.abc import Callable
 from foldpar.checkpoint.file import CheckpointFile
 from foldpar.checkpoint.keys import Dependencies, Keys
 from foldpar.inputs.stamps import Input, Stamper, first_changed, stamp_of
+from foldpar.system import system
 
 _CLOCK_SECONDS = 0.02  # a file's time may lag by a tick
 
@@ -79,7 +80,7 @@ class ThisCall:
 def _was_written_since(path: str, first_stamp: str, started: float) -> bool:
     if stamp_of("file", path) == first_stamp:
         return False
-    return not os.path.exists(path) or os.path.getctime(path) > started - _CLOCK_SECONDS
+    return not os.path.exists(path) or system.changed_at(os.stat(path)) > started - _CLOCK_SECONDS
 
 
 class EarlierCalls:

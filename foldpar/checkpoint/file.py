@@ -203,7 +203,8 @@ class CheckpointFile:
         finally:
             self._database.execute(f"PRAGMA busy_timeout = {_LOCK_SECONDS * 1000:.0f}")
         while self._set_aside:
-            self._set_aside.popitem()[0].unlink(missing_ok=True)
+            with contextlib.suppress(FileNotFoundError, PermissionError):  # a reader may have it
+                self._set_aside.popitem()[0].unlink()
         return True
 
     def _put_aside(self, rows: list[tuple[str, Row]]) -> None:

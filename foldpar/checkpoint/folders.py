@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
 import shutil
 import uuid
 from pathlib import Path
 
 from foldpar.records import Files
+from foldpar.system import system
 
 FOLDERS = "folders"  # in a checkpoint's directory
 _INCOMING = "incoming"
@@ -57,11 +57,11 @@ class SavedFolders:
                 _link(source, folder / name)
                 linked.add(entry.content)
             if source and self._is_durable:
-                _sync(folder / name)
+                system.sync(folder / name)
             entry.finish(folder / name)
         if self._is_durable:
             for path in {self.root, folder, *((folder / name).parent for name in files)}:
-                _sync(path)
+                system.sync(path)
         return folder.name
 
     def drop_incoming(self) -> None:
@@ -83,12 +83,3 @@ def _link(source: Path, target: Path) -> None:
         os.link(source, target)
     except OSError:  # some file systems have no links
         shutil.copyfile(source, target)
-
-
-def _sync(path: Path) -> None:
-    with contextlib.suppress(PermissionError):  # some systems cannot open a folder
-        descriptor = os.open(path, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)

@@ -5,6 +5,8 @@ import sys
 import time
 from pathlib import Path
 
+from rich.console import Console
+
 import foldpar
 from foldpar.cli.json_output import as_json
 from foldpar.wording import counted
@@ -22,7 +24,9 @@ def status_command(folder: Path, *, is_json: bool, watches: bool) -> None:
         if facts != shown or redraws:
             heading = f"{counted(len(runs), 'run')} in {folder}, the latest first."
             text = facts if is_json else "\n\n".join([heading, *map(repr, runs[:_MOST_RUNS])])
-            print("\033[H\033[J" * redraws + text, flush=True)
+            if redraws:
+                Console().clear()
+            print(text, flush=True)
         shown = facts
         if watches:  # a large checkpoint is read less often, as reading holds up its writer
             time.sleep(max(_WATCH_SECONDS, 4 * (time.monotonic() - began)))

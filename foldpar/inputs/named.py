@@ -21,16 +21,16 @@ def files_named_by(strings: Iterable[str], *, is_data: bool) -> list[str]:
     here, files = set(os.listdir()), []
     is_folder = functools.cache(lambda path: os.path.isdir(path) and not is_of_the_system(path))
     for text in strings:
-        if text.startswith("~/"):
+        if text.startswith(("~/", f"~{os.sep}")):
             text = os.path.expanduser(text)
-        folder, slash, _ = text.rpartition(os.sep)
-        is_near = is_folder(folder or slash) if slash else text in here
+        folder = os.path.dirname(text)
+        is_near = is_folder(folder) if folder else text in here
         if "*" in text and os.path.splitext(text)[1] in (*_COLUMNAR, ".csv"):
             files += glob.glob(text, recursive=True)
         elif is_near and os.path.isfile(text):
             files += [text] * (os.path.getsize(text) > 0)  # an empty one is a lock or a flag
         elif is_near and is_folder(text) and not Path.cwd().is_relative_to(os.path.abspath(text)):
-            is_whole = is_data and slash  # a mere word may be a class, or a column's name
+            is_whole = is_data and folder  # a mere word may be a class, or a column's name
             inside = itertools.islice(_files_under(text), None if is_whole else _MOST_SEARCHED)
             files += (each for each in inside if is_whole or each.endswith(_COLUMNAR))
     return sorted(files)

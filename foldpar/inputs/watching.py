@@ -22,6 +22,7 @@ from foldpar.internals.python import encoded_environment
 from foldpar.isolation.output import Spool
 from foldpar.project.importer import importer
 from foldpar.project.ownership import is_of_the_system, is_user_module
+from foldpar.system import system
 
 # These say where a fit runs, not what it computes.
 _OF_THE_JOB = re.compile(
@@ -113,8 +114,9 @@ class Watcher:
     def _note_command(self, event: str, arguments: tuple[Any, ...], frame: FrameType) -> None:
         given = arguments[event != "os.system"]
         words = list(map(os.fsdecode, given if isinstance(given, list | tuple) else [given]))
-        for line in words[-1:] if event == "os.system" or "-c" in words else ():
-            words += shlex.split(line)
+        is_line = event == "os.system" or "-c" in words or (os.name == "nt" and len(words) == 1)
+        for line in words[-1:] if is_line else ():
+            words += (e.strip('"') for e in shlex.split(line, posix=os.name == "posix"))
         folder = os.fsdecode(arguments[2] or "") if event == "subprocess.Popen" else ""
         words += filter(None, [shutil.which(words[0])])
         for path in (os.path.join(folder, word.rpartition("=")[2]) for word in words):
@@ -153,7 +155,10 @@ class Watcher:
         """Native code may have written it during this fit; and a pipe must not be read twice."""
         if not os.path.exists(path):
             return False
-        return not os.path.isfile(path) or self._began < os.path.getctime(path) <= time.time()
+        return (
+            not os.path.isfile(path)
+            or self._began < system.changed_at(os.stat(path)) <= time.time()
+        )
 
     def _is_new(self, kind: str, name: str) -> bool:
         is_new = (kind, name) not in self._seen
@@ -182,8 +187,10 @@ class Watcher:
             is_named = _users_instruction(sys._getframe(1)) not in (None, copying[0])
             is_wanted = is_named and type(name) is str and not _OF_THE_JOB.fullmatch(name)
             if is_wanted and self._is_new("variable", name):
-                value = before.get(os.fsencode(name))
-                stamp = digest_of_variable(name, None if value is None else os.fsdecode(value))
+                value = before.get(environ.encodekey(name))
+                stamp = digest_of_variable(
+                    name, None if value is None else environ.decodevalue(value)
+                )
                 is_remote = importer.is_on_cluster and name not in self._sent_variables
                 self._report(Input("variable", name, stamp, is_remote))
             return look_up(environ, name)

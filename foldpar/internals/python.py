@@ -15,8 +15,8 @@ def virtual_subclasses(cls: abc.ABCMeta) -> list[type]:
     return [each() for each in abc._get_dump(cls)[0]]  # type: ignore[attr-defined]
 
 
-def encoded_environment() -> dict[bytes, bytes]:
-    """A hundred times as fast as `dict(os.environb)`."""
+def encoded_environment() -> dict[Any, Any]:
+    """As the system has it. A hundred times as fast as `dict(os.environ)`."""
     return dict(os.environ._data)  # type: ignore[attr-defined]
 
 

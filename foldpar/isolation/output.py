@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from foldpar.isolation.logs import Logged
+from foldpar.system import system
 
 _CHECK_SECONDS = 0.2
 _LONGEST_LINE = 2**20
@@ -41,12 +42,13 @@ class Spool:
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile("ab+", buffering=0)  # noqa: SIM115
         self.descriptor, self._read = self._file.fileno(), 0
+        self._read_at = system.reader_of(self._file)
         weakref.finalize(self, self._file.close)
 
     def take(self) -> bytes:
         size = os.fstat(self.descriptor).st_size
         start, self._read = self._read if self._read <= size else 0, size
-        return os.pread(self.descriptor, size - start, start) if size > start else b""
+        return self._read_at(size - start, start) if size > start else b""
 
     def take_pickles(self) -> Iterator[Any]:
         items = io.BytesIO(data := self.take())
@@ -84,7 +86,7 @@ class Output:
         self._streams: dict[str, Any] = {}
         for name, spool in self._native.items():
             os.dup2(spool.descriptor, _DESCRIPTORS[name])
-        os.register_at_fork(after_in_child=self._forked)
+        system.after_fork(self._forked)
         threading.Thread(target=self._watch, daemon=True).start()
 
     def _forked(self) -> None:

@@ -52,10 +52,17 @@ def _change_directory(_: Any, folder: str) -> None:
         os.chdir(folder)
 
 
-def _set_environment(_: Any, encoded: dict[bytes, bytes]) -> None:
-    for name in os.environb.keys() - encoded.keys():
-        del os.environb[name]
-    os.environb.update(encoded)
+def _set_environment(_: Any, encoded: dict[Any, Any]) -> None:
+    present, environ = encoded_environment(), os.environ
+    for name in present.keys() - encoded.keys():
+        del environ[environ.decodekey(name)]
+    for name, value in encoded.items() - present.items():
+        environ[environ.decodekey(name)] = environ.decodevalue(value)
+
+
+def _set_start_method(multiprocessing: Any, method: str | None) -> None:
+    if method in (None, *multiprocessing.get_all_start_methods()):  # the caller's may have others
+        multiprocessing.set_start_method(method, force=True)
 
 
 def _pandas_options(pandas: Any) -> dict[str, Any]:
@@ -104,7 +111,7 @@ SETTINGS: dict[str, dict[str, Setting]] = {
     "multiprocessing": {
         "start": Setting(
             lambda library: library.get_start_method(allow_none=True),
-            lambda library, method: library.set_start_method(method, force=True),
+            _set_start_method,
         )
     },
     "numpy": {"errors": Setting(lambda np: np.geterr(), lambda np, v: np.seterr(**v))},

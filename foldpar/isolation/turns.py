@@ -6,11 +6,12 @@ That is the global generators, the user's globals and the settings of the proces
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
 import threading
 from collections.abc import Iterator
 from typing import Any
+
+from foldpar.system import system
 
 _PATIENCE_SECONDS = 5
 
@@ -23,7 +24,7 @@ class _Turns:
 
 
 _turns = _Turns()
-os.register_at_fork(after_in_child=_turns.__init__)  # type: ignore[misc]
+system.after_fork(_turns.__init__)  # type: ignore[misc]
 
 
 @contextlib.contextmanager

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import multiprocessing
-import os
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
@@ -57,8 +56,6 @@ def open_backend(executor: Executor, say: Callable[[str], None], home: Any = Non
         name = home
     if name == "serial" or (name == "auto" and n_jobs == 1 and not executor.needs_isolation):
         return SerialBackend()
-    if os.name != "posix":
-        raise OSError("foldpar's workers need Linux or macOS. On Windows use WSL, or n_jobs=1.")
     if name not in ("auto", "local"):
         from foldpar.backends.dask.backend import DaskBackend
 

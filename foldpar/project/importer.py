@@ -10,12 +10,13 @@ import os
 import sys
 from collections.abc import Collection
 from importlib.machinery import ModuleSpec, SourceFileLoader
-from pathlib import Path
+from pathlib import Path, PurePath
 from types import ModuleType
 from typing import Any
 
 from foldpar.errors import CannotTravel, StaleWorker
 from foldpar.project.ownership import loaded_user_modules
+from foldpar.project.paths import copy_under, is_absolute, parsed
 from foldpar.project.sources import Source, compiled
 
 FOLDER_VARIABLE = "FOLDPAR_PROJECT_FOLDER"  # where a worker may put the files that it lacks
@@ -29,7 +30,7 @@ class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         self._sources: dict[str, Source] = {}
         self._files: dict[str, bytes] = {}
         self._withheld: Collection[str] = ()
-        self._moved: set[str] = set()  # the caller's paths that have a copy here
+        self._moved: dict[PurePath, str] = {}  # the caller's paths, and their copies here
         self._roots: dict[str, None] = {}
         self._folder = os.environ.get(FOLDER_VARIABLE, "")
 
@@ -70,15 +71,16 @@ class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             for path, content in files.items()
         )
         for path, content in () if is_here else (files | texts).items():
-            for folder in reversed(Path(path).parents):
-                self._make_folder(str(folder))
-            copy = Path(self._folder + path)
-            copy.unlink(missing_ok=True)  # never write through a link
-            copy.write_bytes(content)
-            self._moved.add(path)
+            for folder in reversed(parsed(path).parents):
+                self._make_folder(folder)
+            copy = self._moved[parsed(path)] = copy_under(self._folder, parsed(path))
+            Path(copy).unlink(missing_ok=True)  # never write through a link
+            Path(copy).write_bytes(content)
         tops = (each for name, each in sources.items() if "." not in name)
-        roots = [os.path.dirname((each.package_folders or [each.path])[0]) for each in tops]
-        self._roots |= dict.fromkeys(self._folder * (not is_here) + each for each in roots)
+        roots = [parsed((each.package_folders or [each.path])[0]).parent for each in tops]
+        self._roots |= dict.fromkeys(
+            str(e) if is_here else copy_under(self._folder, e) for e in roots
+        )
 
     def extend_search_paths(self) -> None:
         """So that the processes which a fold starts on a cluster find the project too."""
@@ -87,32 +89,37 @@ class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             known = filter(None, [os.environ.get("PYTHONPATH")])
             os.environ["PYTHONPATH"] = os.pathsep.join([*self._roots, *known])
 
-    def _make_folder(self, original: str) -> None:
+    def _make_folder(self, original: PurePath) -> None:
         """If this machine has the original in part, what was not sent is found through links."""
         if original in self._moved:
             return
-        copy = Path(self._folder + original)
-        if copy.is_symlink():
+        self._moved[original] = copy_under(self._folder, original)
+        if (copy := Path(self._moved[original])).is_symlink():
             copy.unlink()
         copy.mkdir(parents=True, exist_ok=True)
-        self._moved.add(original)
         with contextlib.suppress(OSError):
-            for name in os.listdir(original)[:_MOST_LINKS]:
+            for name in os.listdir(original)[:_MOST_LINKS] if Path(original).is_absolute() else ():
                 (copy / name).symlink_to(Path(original, name))
 
     def local_path(self, path: str) -> str:
         """Where one of the caller's files or folders is on this machine."""
-        usual = os.path.normpath(path)
-        if usual not in self._moved or (os.path.isdir(usual) and not self._holds_code(usual)):
+        usual = parsed(path) if self._moved and is_absolute(path) else None
+        if usual is None or usual not in self._moved:
             return path
-        return self._folder + path
+        if os.path.isdir(usual) and not self._holds_code(usual):
+            return path
+        return self._moved[usual] + os.sep * path.endswith(("/", "\\"))
 
-    def _holds_code(self, folder: str) -> bool:
-        homes = (os.path.dirname(each.path) for each in self._sources.values())
-        return any(Path(folder).is_relative_to(home) for home in homes)
+    def _holds_code(self, folder: PurePath) -> bool:
+        homes = (parsed(each.path).parent for each in self._sources.values())
+        return any(each == folder or each in folder.parents for each in homes)
 
     def with_the_callers_paths(self, text: str) -> str:
-        return text.replace(self._folder, "") if self._moved else text
+        if self._moved and self._folder in text:
+            for original, copy in sorted(self._moved.items(), key=lambda each: -len(each[1])):
+                is_root = original == original.parent
+                text = text.replace(copy + os.sep * is_root, str(original))
+        return text
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         if name in self._withheld:

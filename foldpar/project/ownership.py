@@ -12,11 +12,10 @@ from importlib.machinery import EXTENSION_SUFFIXES
 from pathlib import Path
 from types import ModuleType
 
+from foldpar.system import system
+
 _TAME = {"foldpar", "numpy", "pandas", "polars", "pyarrow", "scipy", "sklearn"}
-_SYSTEM_FOLDERS = (
-    *("/bin/", "/dev/", "/lib/", "/proc/", "/sys/", "/usr/bin/", "/usr/lib/", "/etc/ssl/"),
-    os.path.join(sysconfig.get_path("scripts"), ""),
-)
+_SYSTEM_FOLDERS = (*system.FOLDERS, os.path.join(sysconfig.get_path("scripts"), ""))
 
 
 def is_tame(module: str) -> bool:

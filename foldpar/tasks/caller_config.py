@@ -36,6 +36,7 @@ class CallerConfig(NamedTuple):
     loggers: list[str]  # those that have handlers
     has_loguru: bool
     variables: dict[str, tuple[str | None, str | None]]  # as the script found them, and as they are
+    system: str
 
     @classmethod
     def here(cls, *, for_cluster: bool) -> CallerConfig:
@@ -50,11 +51,13 @@ class CallerConfig(NamedTuple):
             variables["KERAS_BACKEND"] = None, backend
         loggers, call = logs.loggers_with_handlers(), uuid.uuid4().hex
         has_loguru = "loguru" in sys.modules
-        return cls(_CALLER, call, filters, read_settings(), loggers, has_loguru, variables)
+        return cls(_CALLER, call, filters, read_settings(), loggers, has_loguru, variables, os.name)
 
     def set_variables(self) -> None:
         """In a worker. What the script added to a search path is added to the worker's own."""
         for name, (found, value) in self.variables.items():
+            if name.endswith("PATH") and found and self.system != os.name:
+                continue  # its folders mean nothing here
             if value is None:
                 os.environ.pop(name, None)
             elif found is not None:

@@ -14,6 +14,7 @@ from foldpar import scratch
 from foldpar.errors import Cancelled
 from foldpar.inputs import watching
 from foldpar.records import FileEntry, Files, Key
+from foldpar.system import system
 from foldpar.tasks.line import Fetch, FilePart, Line, Save
 
 _SENT_BYTES = 2**20
@@ -109,7 +110,7 @@ class WorkingFolder:
             digest = hashlib.file_digest(file, "sha256").hexdigest()
         # A write within the same tick of the file system's clock would leave the stamp as it is.
         tick = 0.02 if found.st_ctime_ns % 10**9 else 2
-        is_settled = time.time() - found.st_ctime > tick and _stamp(path.stat()) == stamp
+        is_settled = time.time() - system.changed_at(found) > tick and _stamp(path.stat()) == stamp
         if found.st_size > _LARGE_BYTES and is_settled:
             self._digests[stamp] = digest
         return digest

@@ -10,7 +10,7 @@ import pickle
 import weakref
 from collections.abc import Sequence
 from functools import cached_property
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, NamedTuple
 
 from foldpar.project.importer import importer
@@ -125,11 +125,14 @@ class PayloadPickler(Pickler):
         super().__init__(self.body, buffer_callback=setting_aside(self.buffers))
 
     def reduce_path(self, path: PurePath) -> Any:
-        return (_local, (type(path), str(path))) if path.is_absolute() else NotImplemented
+        """A worker's system may have another kind."""
+        if not isinstance(path, Path):
+            return NotImplemented
+        return _local, (str(path) if path.is_absolute() else path.as_posix(),)
 
 
-def _local(kind: type, path: str) -> Any:
-    return kind(importer.local_path(path))
+def _local(path: str) -> Path:
+    return Path(importer.local_path(path))
 
 
 def setting_aside(buffers: list[memoryview]) -> Any:

@@ -9,13 +9,14 @@ import io
 import marshal
 import mmap
 import operator
+import os
 import pickle
 import sys
 import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
-from pathlib import PurePath
-from types import CellType, CodeType, FunctionType, ModuleType
+from pathlib import Path, PurePath
+from types import BuiltinFunctionType, CellType, CodeType, FunctionType, ModuleType
 from typing import IO, Any
 
 import cloudpickle
@@ -60,12 +61,16 @@ class Pickler(cloudpickle.Pickler):
             return self.known[id(obj)]
         if type(obj) is np.ndarray:
             return NotImplemented
+        if type(obj) is BuiltinFunctionType and (address := _by_the_name_of_os(obj)):
+            return find, address
         if not definitions.is_definition(obj):
             return self.reduce_own(obj) if is_sentinel(obj) else self.reduce_instance(obj)
         if not definitions.is_librarys(obj):
             return self.reduce_own(obj)
         is_module = isinstance(obj, ModuleType)
         name = obj.__name__ if is_module else obj.__module__
+        if name in (os.name, os.path.__name__) and (address := _by_the_name_of_os(obj)):
+            return find, address
         self.libraries.add(str(name).partition(".")[0])
         if is_module and sys.modules.get(name) is obj:
             return find, (name,)
@@ -135,6 +140,16 @@ class Pickler(cloudpickle.Pickler):
         return NotImplemented
 
 
+def _by_the_name_of_os(obj: Any) -> tuple[str, ...] | None:
+    """`os.path.join` calls itself `ntpath.join`, which is not what it means on another system."""
+    if obj is os.path:
+        return "os", "path"
+    homes = (
+        home for home in ("os", "os.path") if getattr(sys.modules[home], obj.__name__, None) is obj
+    )
+    return next(((home, obj.__name__) for home in homes), None)
+
+
 def _reduce_map(array: np.memmap) -> Reduced:
     mode, order = "r" if array.mode == "r" else "r+", "C" if array.flags.c_contiguous else "F"
     return np.memmap, (str(array.filename), array.dtype, mode, array.offset, array.shape, order)
@@ -173,6 +188,10 @@ class _ResultPickler(Pickler):
     def __init__(self, file: IO[bytes], originals: dict[int, Any]) -> None:
         super().__init__(file)
         self._tokens = {id(each): token for token, each in originals.items()}
+
+    def reduce_path(self, path: PurePath) -> Any:
+        """The reader's system may have another kind."""
+        return (Path, (path.as_posix(),)) if isinstance(path, Path) else NotImplemented
 
     def reduce_own(self, obj: Any) -> Any:
         if type(obj) is FunctionType and STANDS_FOR in vars(obj):

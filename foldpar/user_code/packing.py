@@ -10,7 +10,6 @@ from __future__ import annotations
 import builtins
 import enum
 import linecache
-import os
 import pickle
 import re
 import sys
@@ -23,6 +22,7 @@ from foldpar.internals.pandas import accessors_of
 from foldpar.isolation.holders import CONTAINERS
 from foldpar.project import bytecode, effects
 from foldpar.project.ownership import is_user_module, loaded_user_modules
+from foldpar.project.paths import is_absolute
 from foldpar.project.sources import Source, data_files, source_of, sources_of
 from foldpar.transport import definitions
 from foldpar.transport.definitions import is_dunder, variables_of
@@ -200,7 +200,7 @@ class _StatePickler(PayloadPickler):
 
     def persistent_id(self, obj: Any) -> Any:
         if type(obj) is str:  # it may be the path of a file that a cluster gets under another name
-            return obj if self._for_cluster and obj[:1] == os.sep else None
+            return obj if self._for_cluster and is_absolute(obj) else None
         is_large = type(obj) in CONTAINERS and len(obj) >= FEWEST_ITEMS
         return self._tables.reference_to(obj) if is_large else None
 

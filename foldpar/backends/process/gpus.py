@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import errno
-import fcntl
 import functools
 import itertools
 import os
 import re
 import shutil
-import socket
 import subprocess
-import tempfile
-from collections.abc import Sequence
-from pathlib import Path
+from collections.abc import Callable, Sequence
+
+from foldpar.system import system
 
 _NAME = re.compile(r"\d+|(GPU|MIG)-\S+")
 
@@ -39,7 +36,7 @@ def _listing(program: str) -> str:
 def _installed() -> list[list[str]] | None:
     """For each GPU its UUID, then those of its MIG instances. None if there is no way to know."""
     if (program := shutil.which("nvidia-smi")) is None:
-        return None
+        return None if system.HAS_CUDA else []
     blocks = re.split(r"^GPU \d+", _listing(program), flags=re.MULTILINE)[1:]
     return [re.findall(r"UUID: ([^)\s]+)", block) or [""] for block in blocks]
 
@@ -65,32 +62,12 @@ class Claim:
     The kernel frees it however its holder dies.
     """
 
-    def __init__(self, gpu: str, descriptor: int) -> None:
-        self.gpu, self._descriptor = gpu, descriptor
+    def __init__(self, gpu: str, release: Callable[[], None]) -> None:
+        self.gpu, self.release = gpu, release
 
     @classmethod
     def any_of(cls, gpus: Sequence[str]) -> Claim | None:
         for gpu in gpus:
-            if (descriptor := _lock(_lock_name(gpu))) is not None:
-                return cls(gpu, descriptor)
+            if release := system.lock(_lock_name(gpu)):
+                return cls(gpu, release)
         return None
-
-    def release(self) -> None:
-        os.close(self._descriptor)
-
-
-def _lock(name: str) -> int | None:
-    with socket.socket(socket.AF_UNIX) as holder:
-        try:
-            holder.bind(f"\0{name}")  # nothing can connect to it, and it leaves no file
-            return holder.detach()
-        except OSError as error:
-            if error.errno == errno.EADDRINUSE:
-                return None
-    descriptor = os.open(Path(tempfile.gettempdir(), name), os.O_RDONLY | os.O_CREAT, 0o644)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)  # only Linux has such sockets
-    except BlockingIOError:
-        os.close(descriptor)
-        return None
-    return descriptor

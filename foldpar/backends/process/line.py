@@ -7,12 +7,12 @@ import pickle
 import queue
 import threading
 from collections.abc import Callable
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from foldpar.backends.process.pieces import DELIVERING, TOLD
 from foldpar.errors import Cancelled
+from foldpar.system import system
 from foldpar.tasks.line import Fetch, Item, Line, Save, Told
 
 
@@ -27,7 +27,7 @@ class WorkerLine(Line):
     The parent sends an answer as bytes, and None to cancel the batch.
     """
 
-    def __init__(self, connection: Connection, send: Callable[..., None], scratch: Path) -> None:
+    def __init__(self, connection: Any, send: Callable[..., None], scratch: Path) -> None:
         self._connection, self._send, self.scratch = connection, send, scratch
         self._waiting: queue.SimpleQueue[Item | _Waiter] = queue.SimpleQueue()
         self._is_dirty = self._met_cancellation = False
@@ -40,7 +40,9 @@ class WorkerLine(Line):
     @property
     def is_cancelled(self) -> bool:
         turn = self._n_turns
-        has_word = turn % 2 == 0 and self._connection.poll() and turn == self._n_turns
+        has_word = (
+            turn % 2 == 0 and system.has_news([self._connection], 0) and turn == self._n_turns
+        )
         return self._met_cancellation or has_word
 
     def tell(self, item: Item) -> None:

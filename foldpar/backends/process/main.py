@@ -4,15 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import faulthandler
-import fcntl
 import functools
 import multiprocessing
 import os
 import pickle
-import signal
-import socket
 import threading
-from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -30,22 +26,17 @@ from foldpar.backends.process.pieces import (
 from foldpar.errors import Cancelled, StaleWorker
 from foldpar.isolation import output
 from foldpar.project.importer import FOLDER_VARIABLE
+from foldpar.system import system
 from foldpar.tasks.line import caller_line
 from foldpar.transport.payload import MappedPayload
 
 
-def serve(connection: Connection, lifeline: Connection, scratch: Path) -> None:
+def serve(connection: Any, lifeline: Any, scratch: Path) -> None:
     """Run batches until the parent goes away."""
-    os.setsid()  # Ctrl-C is for the parent, which can then end all that a fit has started
+    system.become_worker(connection, lifeline)
     multiprocessing.current_process().daemon = False  # a data loader may start processes
-    faulthandler.enable(os.dup(2))
-    with contextlib.suppress(AttributeError, OSError):
-        # Or waking this worker takes the core from a caller that has others still to wake.
-        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
-    for each in (connection, lifeline):
-        os.set_inheritable(each.fileno(), False)
-    _die_with_parent(lifeline)
-    channel = socket.socket(fileno=os.dup(connection.fileno()))
+    with contextlib.suppress(OSError):  # a program with windows may have no such stream
+        faulthandler.enable(os.dup(2))
     held: dict[str, MappedPayload] = {}
     sending = threading.RLock()
 
@@ -67,7 +58,7 @@ def serve(connection: Connection, lifeline: Connection, scratch: Path) -> None:
             held = {token: held[token] for token, _ in layout if token in held}
             for token, sizes in layout:
                 if token not in held:
-                    held[token] = MappedPayload(token, socket.recv_fds(channel, 1, 1)[1][0], sizes)
+                    held[token] = MappedPayload(token, system.receive_file(connection), sizes)
             threads.limit(n_threads)
             try:
                 with (
@@ -82,18 +73,3 @@ def serve(connection: Connection, lifeline: Connection, scratch: Path) -> None:
                 send(STALE)
             else:
                 send(DONE_ON_GPU if devices.may_have_used_gpu() else DONE)
-
-
-def _die_with_parent(lifeline: Connection) -> None:
-    """Nothing is ever sent on the lifeline; it stirs when the parent's end closes."""
-    if hasattr(fcntl, "F_SETSIG"):
-        # Linux does the killing, so it works even while native code holds the GIL.
-        fcntl.fcntl(lifeline, fcntl.F_SETOWN, -os.getpid())
-        fcntl.fcntl(lifeline, fcntl.F_SETSIG, signal.SIGKILL)
-        fcntl.fcntl(lifeline, fcntl.F_SETFL, fcntl.fcntl(lifeline, fcntl.F_GETFL) | os.O_ASYNC)
-
-    def watch() -> None:
-        lifeline.poll(None)
-        os.killpg(0, signal.SIGKILL)
-
-    threading.Thread(target=watch, daemon=True).start()

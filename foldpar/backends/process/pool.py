@@ -15,10 +15,10 @@ from typing import Any
 
 import psutil
 
-from foldpar import machine
 from foldpar.backends.process.gpus import Claim
 from foldpar.backends.process.payload_file import PayloadFile
 from foldpar.backends.process.slot import DESCRIPTORS_OF_A_SLOT, Slot
+from foldpar.system import system
 
 _log = logging.getLogger("foldpar")
 _IDLE_SECONDS = 300
@@ -43,7 +43,7 @@ def surroundings() -> Any:
 
 def most_slots(wanted: int) -> int:
     """So many, or as many as the limit on open files allows once it has been raised."""
-    limit = machine.allow_open_files(wanted * DESCRIPTORS_OF_A_SLOT + _SPARE_DESCRIPTORS)
+    limit = system.allow_open_files(wanted * DESCRIPTORS_OF_A_SLOT + _SPARE_DESCRIPTORS)
     return min(
         wanted, max(1, (limit - min(_SPARE_DESCRIPTORS, limit // 2)) // DESCRIPTORS_OF_A_SLOT)
     )
@@ -55,7 +55,7 @@ class Pool:
     def __init__(self) -> None:
         self._slots: weakref.WeakKeyDictionary[Slot, _History] = weakref.WeakKeyDictionary()
         self._start_empty()
-        os.register_at_fork(after_in_child=self._start_empty)
+        system.after_fork(self._start_empty)
 
     def _start_empty(self) -> None:
         for slot in list(self._slots):

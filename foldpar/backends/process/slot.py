@@ -6,10 +6,8 @@ import contextlib
 import math
 import multiprocessing
 import os
-import select
 import shutil
 import signal
-import socket
 import time
 import uuid
 from collections.abc import Iterator, Sequence
@@ -39,6 +37,7 @@ from foldpar.backends.protocol import WORKER_NAME
 from foldpar.internals.joblib import loky_process
 from foldpar.internals.python import disown_child
 from foldpar.project.importer import FOLDER_VARIABLE
+from foldpar.system import system
 
 # By default glibc returns freed arrays to the kernel, and a fit faults their pages in again.
 # Dask's nannies make that worse still for the processes below them.
@@ -88,8 +87,7 @@ class Slot:
         self.claim: Claim | None = None
         self.start_seconds = 0.0  # the longest wait for a first fit, which is for imports
         self._statistics = psutil.Process(self.pid)
-        self._poller = select.poll()
-        self._poller.register(self.connection, select.POLLIN)
+        self._tree = system.ProcessTree(self._process, self._lifeline)
         self._is_ready = False
         self._held: set[str] = set()
 
@@ -115,12 +113,11 @@ class Slot:
     def _send(self) -> None:
         files = {file.token: file for file in self._files}
         layout = [(file.token, file.sizes) for file in self._files]
-        with self._talking(), socket.socket(fileno=os.dup(self.connection.fileno())) as channel:
-            channel.setblocking(True)
+        with self._talking():
             self.connection.send((self._run, self._n_threads, layout))
             for token, file in files.items():
                 if token not in self._held:
-                    socket.send_fds(channel, [b"f"], [file.descriptor])
+                    system.send_file(self.connection, file.descriptor, self.pid)
             self._held, self._files = set(files), ()
 
     @contextlib.contextmanager
@@ -157,7 +154,7 @@ class Slot:
         """Read the pieces that the batch has sent, and enforce its time limit."""
         pieces, room, heard_before = list[bytes](), 4 * PIECE_BYTES, self._heard_at
         while self.ending is None and len(pieces) < _MESSAGES_AT_ONCE and room > 0:
-            if not self._poller.poll(0 if pieces else timeout * 1000):
+            if not system.has_news([self.connection], 0 if pieces else timeout):
                 break
             with self._talking():
                 pieces += (read := self._read())
@@ -197,11 +194,11 @@ class Slot:
             self._time_out()
         elif limit and self._heard_at and now - self._heard_at > limit:
             self._is_timed, self._kill_at = False, now + _SAVING_SECONDS
-            self._process.terminate()
+            self._tree.ask_to_end()
         elif now > self._stop_at:
             self.kill()
             self.ending = Ending("done", used_gpu=None)
-        elif not self.is_alive() and not self._poller.poll(0):
+        elif not self.is_alive() and not system.has_news([self.connection], 0):
             self._mourn()  # a child of its own still holds the connection open
 
     def _time_out(self) -> None:
@@ -215,11 +212,7 @@ class Slot:
         self._process.join(1)
         code = self._process.exitcode or 0
         self.kill()
-        detail = f"the worker exited with status {code}"
-        if code < 0:
-            name = next((each.name for each in signal.Signals if each == -code), "a signal")
-            hint = ", perhaps for lack of memory" if -code == signal.SIGKILL else ""
-            detail = f"the worker was killed by {name} (signal {-code}){hint}"
+        detail = f"the worker {system.describe_exit(code)}"
         if self._heard_at is None:
             self.ending = Ending("lost", f"{detail} before its first fit")
         else:  # on a cluster, it is the end of the worker's job that sends SIGTERM
@@ -236,10 +229,7 @@ class Slot:
         """End the process and all that it started."""
         if self.connection.closed:
             return
-        with contextlib.suppress(ProcessLookupError, PermissionError):
-            if self.is_alive():
-                os.kill(self.pid, signal.SIGKILL)
-            os.killpg(self.pid, signal.SIGKILL)
+        self._tree.kill()
         self._process.join(1)
         self.disown()
         scratch.remove(self._scratch)
