@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from foldpar.stored_names import serve_former_modules
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from sklearn.model_selection import BaseCrossValidator as BaseCrossValidator
@@ -116,6 +116,7 @@ _SCIKIT_LEARNS = (
     "train_test_split",
 )
 _ONLY_IN_PICKLES = {
+    "cli.saved_model": ("SavedModel",),
     "records": (
         "Failure",
         "FoldRecord",

@@ -2,9 +2,9 @@
 
 import contextlib
 import ctypes
+import faulthandler
 import importlib.util
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -24,6 +24,8 @@ needs_deep_learning = pytest.mark.skipif(
     not os.environ.get("CI") and not all(map(importlib.util.find_spec, ("keras", "torch"))),
     reason="needs the test-deep extra",
 )
+ON_WINDOWS = os.name == "nt"
+needs_posix = pytest.mark.skipif(ON_WINDOWS, reason="needs fork, signals or a POSIX shell")
 scripts = []  # those that the current test has started
 
 
@@ -53,13 +55,14 @@ def perform(act):
     if act == "raise":
         raise ArithmeticError("the fit went wrong")
     if act == "segfault":
-        ctypes.string_at(0)
+        faulthandler._sigsegv()
     if act == "kill":
-        os.kill(os.getpid(), signal.SIGKILL)
+        psutil.Process().kill()
     if act == "exit":
         os._exit(3)
     if act == "block":
-        ctypes.PyDLL(None).sleep(600)  # native code that holds the GIL
+        # Native code that holds the GIL.
+        ctypes.PyDLL("kernel32").Sleep(600_000) if ON_WINDOWS else ctypes.PyDLL(None).sleep(600)
 
 
 def as_in_a_new_process():
@@ -95,7 +98,7 @@ def address_of(backend):
 
 def start_script(folder, source, *arguments, env=None):
     path = Path(folder, "script.py")
-    path.write_text(textwrap.dedent(source))
+    path.write_text(textwrap.dedent(source), "utf-8")
     return start_process([sys.executable, path, *arguments], folder, env)
 
 
@@ -165,5 +168,5 @@ class CommandLineCluster:
 def write_files(folder, texts):
     for name, text in texts.items():
         Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
-        Path(folder, name).write_text(textwrap.dedent(text))
+        Path(folder, name).write_text(textwrap.dedent(text), "utf-8")
     return folder

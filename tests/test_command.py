@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import warnings
 from pathlib import Path
 
 import numpy as np
@@ -12,32 +11,17 @@ import pytest
 from numpy.testing import assert_array_equal
 from sklearn import model_selection as ms
 from sklearn.tree import DecisionTreeClassifier
-from typer.testing import CliRunner
 
+from commands import RIDGE, TREE, as_json, foldpar
 from foldpar import machine
-from foldpar.cli.app import app
 from foldpar.cli.cells import typed
-from foldpar.cli.models import literals
-
-TREE = "sklearn.tree.DecisionTreeClassifier"
-RIDGE = "sklearn.linear_model.Ridge"
+from foldpar.cli.models import literal, split_values
 
 
 @pytest.fixture(autouse=True)
 def _in_a_folder_of_its_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path[:])
-
-
-def foldpar(*arguments, status=0):
-    with warnings.catch_warnings():
-        result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == status, result.output
-    return result
-
-
-def as_json(*arguments, **options):
-    return json.loads(foldpar("run", *arguments, "--json", **options).stdout)
 
 
 @pytest.fixture(scope="module")
@@ -189,7 +173,7 @@ def test_a_row_of_totals_is_left_out():
     rows = "".join(f"{each},{2 * each}\n" for each in range(30))
     Path("data.csv").write_text(f"x,y\n{rows}Total,870\n")
     out = foldpar("run", "data.csv", "-t", "y", "-m", RIDGE, "-j", 1).stdout
-    assert "Left out the totals on line 32." in out
+    assert "Left out 1 row of totals: line 32." in out
     assert "0 to 58" in out
 
 
@@ -311,7 +295,16 @@ def test_a_file_too_large_for_memory_is_refused_unread(table, monkeypatch):
 
 def test_values_are_literals_and_never_evaluated():
     text = "1,0.5,None,true,sqrt,(8, 4),'a,b',__import__('os')"
-    assert literals(text) == [1, 0.5, None, True, "sqrt", (8, 4), "a,b", "__import__('os')"]
+    assert list(map(literal, split_values(text))) == [
+        1,
+        0.5,
+        None,
+        True,
+        "sqrt",
+        (8, 4),
+        "a,b",
+        "__import__('os')",
+    ]
 
 
 def python(*arguments):

@@ -13,11 +13,13 @@ from sklearn.preprocessing import FunctionTransformer
 import foldpar
 from foldpar.backends.process import payload_file
 from support import (
+    ON_WINDOWS,
     ROWS,
     TARGETS,
     Scripted,
     address_of,
     is_gone,
+    needs_posix,
     notes,
     run_script,
     start_script,
@@ -38,7 +40,7 @@ def test_a_crash_costs_only_its_own_fold(workers, tmp_path, act, cause):
     result = foldpar.cross_validate(model, ROWS, TARGETS, cv=20, executor=workers)
     (failure,) = result.failures
     assert (failure.fold, failure.kind) == (13, "crash")
-    assert cause in failure.message
+    assert ("status" if ON_WINDOWS else cause) in failure.message
     assert np.nansum(result["test_score"]) == 19
     assert len(notes(tmp_path / "log")) == 21
 
@@ -93,17 +95,26 @@ def test_the_serial_backend_refuses_what_it_cannot_keep():
 
 
 BLOCKS_AFTER_TWO_FOLDS = """
-    import ctypes, os, subprocess, sys
+    import ctypes, os, signal, subprocess, sys, threading
     import numpy as np
     import foldpar
 
     def train(fold):
         if fold.index >= 2 and os.path.exists(BLOCK):
-            child = subprocess.Popen(["sleep", "600"])
+            child = subprocess.Popen([sys.executable, "-Sc", "import time; time.sleep(600)"])
             with open(LOG, "a") as log:
                 log.write(f"{os.getpid()} {child.pid}\\n")
+            if os.name == "nt":
+                ctypes.PyDLL("kernel32").Sleep(600_000)
             ctypes.PyDLL(None).sleep(600)
         return fold.index
+
+    def press_ctrl_c():  # a test on Windows has no console to press it in
+        while not os.path.exists("press"):
+            threading.Event().wait(0.05)
+        signal.raise_signal(signal.SIGINT)
+
+    threading.Thread(target=press_ctrl_c, daemon=True).start()
 
     BLOCK, LOG = os.path.abspath("block"), os.path.abspath("log")
     executor = foldpar.Executor(sys.argv[1], n_jobs=2, checkpoint="runs")
@@ -123,15 +134,17 @@ def start_and_block(folder, backend, **options):
 
 def test_ctrl_c_stops_the_fits_and_keeps_what_is_finished(workers, tmp_path):
     script, fits = start_and_block(tmp_path, address_of(workers))
-    os.killpg(script.pid, signal.SIGINT)
+    (tmp_path / "press").touch() if ON_WINDOWS else os.killpg(script.pid, signal.SIGINT)
     assert script.stdout.readline() == "interrupted\n"
     assert script.communicate() == ("", "")
     wait_until(lambda: all(map(is_gone, fits)))
     (tmp_path / "block").unlink()
+    (tmp_path / "press").unlink(missing_ok=True)
     out, err = run_script(tmp_path, BLOCKS_AFTER_TWO_FOLDS, "serial")
     assert (out, err) == ("2\n", "foldpar: Reused 2 results from the checkpoint.\n")
 
 
+@needs_posix
 @pytest.mark.parametrize("error", [KeyboardInterrupt, LookupError])
 def test_folds_that_end_while_the_caller_is_busy_are_kept(workers, tmp_path, error):
     def dawdle(fold):
@@ -149,6 +162,7 @@ def test_folds_that_end_while_the_caller_is_busy_are_kept(workers, tmp_path, err
     assert foldpar.cross_validate(model, ROWS, TARGETS, cv=2, executor=executor).run.n_reused == 2
 
 
+@needs_posix
 @pytest.mark.parametrize("error", [KeyboardInterrupt, SystemExit, TimeoutError])
 def test_a_signal_in_the_middle_of_a_message_does_no_harm(monkeypatch, error):
     def half_read(connection):

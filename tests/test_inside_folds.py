@@ -5,6 +5,7 @@ import copy
 import gc
 import os
 import pickle
+import shutil
 import signal
 import sys
 import threading
@@ -13,15 +14,19 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 
 import foldpar
 from foldpar.checkpoint.folders import SavedFolders
 from support import (
+    ON_WINDOWS,
     ROWS,
     CommandLineCluster,
     address_of,
+    needs_posix,
     notes,
+    perform,
     run_script,
     start_script,
     wait_until,
@@ -46,7 +51,9 @@ def unbroken_history(index, n_steps=6):
 
 
 def files_of(folder):
-    return {str(e.relative_to(folder)): e.read_text() for e in folder.rglob("*") if e.is_file()}
+    return {
+        e.relative_to(folder).as_posix(): e.read_text() for e in folder.rglob("*") if e.is_file()
+    }
 
 
 def test_histories_and_folders_come_back(backend):
@@ -54,7 +61,7 @@ def test_histories_and_folders_come_back(backend):
         assert (fold.attempt, list(fold.dir.iterdir())) == (0, [])
         total = count_up(copy.deepcopy(fold))
         (fold.dir / "empty").mkdir()
-        (fold.dir / "last").symlink_to(fold.dir / "nested" / "total")
+        (shutil.copy if ON_WINDOWS else os.symlink)(fold.dir / "nested/total", fold.dir / "last")
         (fold.dir / "run.sh").touch(0o700)
         fold.keep(place=fold.dir)
         return total
@@ -112,7 +119,7 @@ def test_a_crash_goes_back_to_the_last_save(workers):
             (fold.dir / "unsaved").touch()
             (fold.dir / "nested" / "total").write_text("99")
             fold.report(step=-1)
-            os.kill(os.getpid(), signal.SIGKILL)
+            perform("kill")
 
     def train(fold):
         fold.keep(start=(fold.attempt, len(fold.history)))
@@ -132,7 +139,7 @@ def test_only_changes_travel_and_a_save_that_is_cut_off_leaves_the_last_whole(wo
     def kill_in_the_second_large_file(self, digest, offset, data):
         received.append(len(data))
         if sum(received) > 21 * 2**20 and offset == 2**20:
-            os.kill(int(data.split()[0]), signal.SIGKILL)
+            psutil.Process(int(data.split()[0])).kill()
         receive(self, digest, offset, data)
 
     def train(fold):
@@ -157,6 +164,7 @@ def test_only_changes_travel_and_a_save_that_is_cut_off_leaves_the_last_whole(wo
 
 
 @pytest.mark.slow
+@needs_posix
 def test_a_fold_that_saves_outlasts_any_number_of_workers(client, monkeypatch):
     def end_the_workers_job(fold, step):
         os.kill(os.getpid(), signal.SIGTERM)
@@ -235,7 +243,7 @@ KILLED_SCRIPT = """
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("place", "blow"),
-    [("serial", signal.SIGINT), ("local", signal.SIGKILL), ("dask", signal.SIGKILL)],
+    [("serial", "interrupt"), ("local", "kill"), ("dask", "kill")],
 )
 def test_a_killed_caller_resumes_inside_a_fold(request, place, blow, tmp_path):
     address = address_of(request.getfixturevalue("client") if place == "dask" else place)
@@ -249,7 +257,7 @@ def test_a_killed_caller_resumes_inside_a_fold(request, place, blow, tmp_path):
     (run,) = foldpar.load(tmp_path / "runs")
     assert files_of(run.result().folds[0].dir) == {"total.txt": "11"}
     assert "total -1" in repr(run)
-    script.send_signal(blow)
+    script.kill() if blow == "kill" or ON_WINDOWS else script.send_signal(signal.SIGINT)
     *_, working_folder = notes(tmp_path / "log")[-1].split()
     wait_until(lambda: not Path(working_folder).exists())
 

@@ -2,7 +2,6 @@
 
 import errno
 import os
-import signal
 import socket
 
 import joblib
@@ -11,7 +10,7 @@ import pytest
 
 import foldpar
 from foldpar import machine
-from support import ROWS, run_script, write_files
+from support import ROWS, needs_posix, run_script, write_files
 
 GIB = 2**30
 
@@ -74,7 +73,9 @@ def gpus(tmp_path, monkeypatch):
 
     def install(*lines):
         folder = tmp_path / str(len(os.listdir(tmp_path)))
-        write_files(folder, {"nvidia-smi": "#!/bin/sh\n" + "".join(f"echo '{e}'\n" for e in lines)})
+        script = "#!/bin/sh\n" + "".join(f"echo '{each}'\n" for each in lines)
+        batch = "".join(f"@echo {each}\n" for each in lines)
+        write_files(folder, {"nvidia-smi": script, "nvidia-smi.bat": batch})
         (folder / "nvidia-smi").chmod(0o755)
         monkeypatch.setenv("PATH", str(folder), prepend=os.pathsep)
 
@@ -129,17 +130,8 @@ def test_a_gpu_that_does_not_exist_is_refused(gpus):
         foldpar.run_folds(lambda fold: 0, ROWS, executor=foldpar.Executor(devices=[1]))
 
 
-@pytest.mark.filterwarnings(r"ignore:\s*\d+ fits failed")
-def test_a_killed_worker_is_named_without_real_time_signals(monkeypatch):
-    monkeypatch.delattr(signal, "SIGRTMIN")
-    executor = foldpar.Executor("local", retries=0)
-    result = foldpar.run_folds(
-        lambda fold: fold.index or os.kill(os.getpid(), 9), ROWS, cv=2, executor=executor
-    )
-    assert "SIGKILL" in result.failures[0].message
-
-
 @pytest.mark.slow
+@needs_posix
 def test_workers_and_outer_folds_keep_within_the_limit_on_open_files(tmp_path):
     source = """
         import resource, time

@@ -1,7 +1,6 @@
 """`OptunaSearchCV` and `search_folds(study=)`."""
 
 import pickle
-import signal
 
 import numpy as np
 import optuna
@@ -129,9 +128,10 @@ def test_a_killed_search_finishes_the_trials_that_were_running(workers, tmp_path
 
         def train(fold):
             is_late = fold.params["number"] >= 3 and fold.index >= 2
-            while is_late and not os.path.exists("{tmp_path}/go"):
+            while is_late and not os.path.exists("{tmp_path.as_posix()}/go"):
                 time.sleep(0.05)
-            print(fold.params["number"], fold.index, file=open("{tmp_path}/log", "a"), flush=True)
+            with open("{tmp_path.as_posix()}/log", "a") as log:
+                print(fold.params["number"], fold.index, file=log)
             return fold.params["x"]
 
         def space(trial):
@@ -147,7 +147,7 @@ def test_a_killed_search_finishes_the_trials_that_were_running(workers, tmp_path
     script = start_script(tmp_path, source, address_of(workers))
     wait_until(lambda: len(notes(tmp_path / "log")) >= 17)
     wait_until(lambda: len(foldpar.load(tmp_path / "runs")[0].to_frame()) >= 17)
-    script.send_signal(signal.SIGKILL)
+    script.kill()
     script.communicate()
     (tmp_path / "go").touch()
     assert run_script(tmp_path, source, address_of(workers))[0] == "COMPLETE " * 6 + "True\n"

@@ -1,7 +1,6 @@
 """Where folds run, with how many threads, and what the caller sees meanwhile."""
 
 import os
-import pty
 import re
 import socket
 import subprocess
@@ -22,7 +21,17 @@ import foldpar
 from foldpar import machine
 from foldpar.backends.process import payload_file
 from foldpar.backends.process.pool import pool
-from support import ROWS, TARGETS, Scripted, is_gone, note, notes, run_script, wait_until
+from support import (
+    ROWS,
+    TARGETS,
+    Scripted,
+    is_gone,
+    needs_posix,
+    note,
+    notes,
+    run_script,
+    wait_until,
+)
 
 needs_two_cores = pytest.mark.skipif(machine.cores() < 2, reason="needs two cores")
 
@@ -255,10 +264,11 @@ def test_a_long_fit_in_the_caller_is_kept_while_workers_take_the_rest(tmp_path):
 
 
 @pytest.mark.slow
+@needs_posix
 def test_progress_shows_in_a_terminal_and_not_in_a_pipe():
     source = "import foldpar; foldpar.run_folds(lambda f: float(f.index < 4 or input()) / 4, "
     command = [sys.executable, "-c", source + "range(9), executor='serial')"]
-    (ours, theirs), shown = pty.openpty(), b""
+    (ours, theirs), shown = os.openpty(), b""
     options = {"stdin": subprocess.PIPE, "env": os.environ | {"TERM": "xterm"}}
     piped, seen = (
         subprocess.Popen(command, stderr=e, **options) for e in (subprocess.PIPE, theirs)

@@ -55,6 +55,14 @@ def bootstrap_score(
     Returns
     -------
     float
+
+    Examples
+    --------
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> round(bootstrap_score(GaussianNB(), X, y, n_resamples=20, random_state=0), 1)
+    1.0
     """
     arguments = dict(locals())
     if method not in ("oob", ".632", ".632+"):

@@ -54,6 +54,16 @@ def compare(
     Returns
     -------
     Comparison
+
+    Examples
+    --------
+    >>> from sklearn.dummy import DummyClassifier
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> comparison = compare({"bayes": GaussianNB(), "guess": DummyClassifier()}, X, y)
+    >>> comparison.best, round(comparison.differences["bayes", "guess"].mean, 2)
+    ('bayes', 0.62)
     """
     if not isinstance(models, Mapping) or len(models) < 2:
         raise ValueError('Give at least two models by name, such as {"forest": a, "linear": b}.')

@@ -57,6 +57,16 @@ def learning_curve(
     train_scores, test_scores : ndarray of shape (n_sizes, n_splits)
     fit_times, score_times : ndarray of shape (n_sizes, n_splits)
         Only with `return_times`.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> tree = DecisionTreeClassifier(random_state=0)
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> sizes, train, test = learning_curve(tree, X, y, train_sizes=[60, 120])
+    >>> sizes.tolist(), test.shape
+    ([60, 120], (2, 5))
     """
     check_arguments("learning_curve", arguments := dict(locals()))
     if exploit_incremental_learning and not hasattr(estimator, "partial_fit"):
@@ -149,6 +159,16 @@ def validation_curve(
     Returns
     -------
     train_scores, test_scores : ndarray of shape (n_values, n_splits)
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> tree = DecisionTreeClassifier(random_state=0)
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> train, test = validation_curve(tree, X, y, param_name="max_depth", param_range=[1, 2])
+    >>> test.mean(axis=1).round(2).tolist()
+    [0.67, 0.93]
     """
     check_arguments("validation_curve", arguments := dict(locals()))
     candidates = [{param_name: value} for value in param_range]

@@ -65,6 +65,17 @@ def run_folds(
     Returns
     -------
     CVResult
+
+    Examples
+    --------
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> def train(fold):
+    ...     model = GaussianNB(**fold.params).fit(fold.X_train, fold.y_train)
+    ...     return model.score(fold.X_test, fold.y_test)
+    >>> round(run_folds(train, X, y).mean, 3)
+    0.953
     """
     if only is not None:
         only = _fold_numbers(only)
@@ -125,6 +136,17 @@ def search_folds(
     Returns
     -------
     SearchResult
+
+    Examples
+    --------
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> def train(fold):
+    ...     model = GaussianNB(**fold.params).fit(fold.X_train, fold.y_train)
+    ...     return model.score(fold.X_test, fold.y_test)
+    >>> search_folds(train, {"var_smoothing": [1e-9, 10]}, X, y).best_params_
+    {'var_smoothing': 1e-09}
     """
     arguments = dict(locals())
     has_trials = study is not None or callable(params) or _names_optunas(params)

@@ -28,7 +28,18 @@ class HalvingGridSearchCV(theirs.HalvingGridSearchCV, _Rounds):
     """Try all combinations on a small resource, and the best of them on ever more.
 
     Has the arguments and attributes of scikit-learn's class of this name, with `executor`,
-    `return_predictions` and the views of `GridSearchCV`. Each round shares its work.
+    `return_predictions` and the views of `GridSearchCV`. Each round shares its work. Inside an
+    outer fold, it runs whole in that fold's worker.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> tree = DecisionTreeClassifier(random_state=0)
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> grid = {"max_depth": [1, 2, 3, 4]}
+    >>> HalvingGridSearchCV(tree, grid, random_state=0).fit(X, y).n_candidates_
+    [4, 2]
     """
 
     _parameter_constraints = theirs.constraints(theirs.HalvingGridSearchCV) | _ADDED
@@ -63,6 +74,16 @@ class HalvingRandomSearchCV(theirs.HalvingRandomSearchCV, _Rounds):
 
     Has the arguments and attributes of scikit-learn's class of this name, and all that foldpar's
     `HalvingGridSearchCV` adds.
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> tree = DecisionTreeClassifier(random_state=0)
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> space = {"max_depth": range(1, 9)}
+    >>> HalvingRandomSearchCV(tree, space, random_state=0).fit(X, y).n_resources_
+    [30, 90]
     """
 
     _parameter_constraints = theirs.constraints(theirs.HalvingRandomSearchCV) | _ADDED

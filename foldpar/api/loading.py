@@ -18,5 +18,18 @@ def load(directory: str | os.PathLike[str]) -> list[StoredRun]:
     -------
     list of StoredRun
         The latest last. Each has `title`, `to_frame()` and `result(i=None)`, a `CVResult`.
+
+    Examples
+    --------
+    >>> import tempfile, foldpar
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     executor = foldpar.Executor(checkpoint=folder)
+    ...     _ = foldpar.cross_validate(GaussianNB(), X, y, executor=executor)
+    ...     (run,) = load(folder)
+    >>> run.title, round(run.result().mean, 3)
+    ('GaussianNB', 0.953)
     """
     return list(map(StoredRun, read_runs(Path(directory).expanduser())))

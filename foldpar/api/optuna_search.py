@@ -57,6 +57,18 @@ class OptunaSearchCV(PooledSearch, BaseSearchCV):
     ----------
     study_ : optuna.Study
     best_trial_, trials_, n_trials_, user_attrs_, sample_indices_
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> tree = DecisionTreeClassifier(random_state=0)
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> def space(trial):
+    ...     return {"max_depth": trial.suggest_int("max_depth", 1, 6)}
+    >>> search = OptunaSearchCV(tree, space, n_trials=5, random_state=0).fit(X, y)
+    >>> search.n_trials_, bool(search.best_score_ > 0.9)
+    (5, True)
     """
 
     pre_dispatch = "2*n_jobs"

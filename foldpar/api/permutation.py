@@ -44,6 +44,15 @@ def permutation_test_score(
     score : float
     permutation_scores : ndarray of shape (n_permutations,)
     pvalue : float
+
+    Examples
+    --------
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> score, by_chance, p = permutation_test_score(GaussianNB(), X, y, n_permutations=9)
+    >>> float(p)
+    0.1
     """
     check_arguments("permutation_test_score", arguments := dict(locals()))
     with Call.on(estimator, arguments) as call:

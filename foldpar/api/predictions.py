@@ -43,6 +43,14 @@ def cross_val_predict(
     -------
     ndarray
         In the order of X.
+
+    Examples
+    --------
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> cross_val_predict(GaussianNB(), X, y, method="predict_proba").shape
+    (150, 3)
     """
     check_arguments("cross_val_predict", arguments := dict(locals()))
     with Call.on(estimator, arguments) as call:

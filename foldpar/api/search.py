@@ -186,6 +186,16 @@ class GridSearchCV(PooledSearch, model_selection.GridSearchCV):
     See Also
     --------
     result, report, to_frame, plot
+
+    Examples
+    --------
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> tree = DecisionTreeClassifier(random_state=0)
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> search = GridSearchCV(tree, {"max_depth": [1, 2, 3]}).fit(X, y)
+    >>> search.best_params_, search.predict(X[:1]).tolist()
+    ({'max_depth': 3}, [0])
     """
 
     _parameter_constraints = {
@@ -221,6 +231,18 @@ class RandomizedSearchCV(PooledSearch, model_selection.RandomizedSearchCV):
 
     Has the arguments, methods and fitted attributes of
     `sklearn.model_selection.RandomizedSearchCV`, and all that foldpar's `GridSearchCV` adds.
+
+    Examples
+    --------
+    >>> from scipy.stats import randint
+    >>> from sklearn.tree import DecisionTreeClassifier
+    >>> tree = DecisionTreeClassifier(random_state=0)
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> space = {"max_depth": randint(1, 6)}
+    >>> search = RandomizedSearchCV(tree, space, n_iter=4, random_state=0).fit(X, y)
+    >>> len(search.to_frame())
+    4
     """
 
     _parameter_constraints = {

@@ -142,6 +142,14 @@ def cross_val_score(
     Returns
     -------
     ndarray of shape (n_splits,)
+
+    Examples
+    --------
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> cross_val_score(GaussianNB(), X, y, cv=3).round(2).tolist()
+    [0.92, 0.94, 0.96]
     """
     arguments = dict(locals())
     check_arguments("cross_val_score", arguments)

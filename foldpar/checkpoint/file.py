@@ -52,7 +52,17 @@ _log = logging.getLogger("foldpar")
 
 @stored
 class CheckpointError(OSError):
-    """The checkpoint cannot be read or written."""
+    """The checkpoint is missing, damaged, too new or cannot be written. It is left untouched.
+
+    Examples
+    --------
+    >>> import foldpar
+    >>> try:
+    ...     foldpar.load("nowhere")
+    ... except CheckpointError as error:
+    ...     print(error)
+    There is no checkpoint in nowhere.
+    """
 
 
 class CheckpointFile:

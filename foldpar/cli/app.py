@@ -1,7 +1,6 @@
 """The commands and their options. All else loads on use, so that --help answers at once."""
 
 import contextlib
-import enum
 import logging
 import sys
 import traceback
@@ -9,13 +8,13 @@ import warnings
 from collections.abc import Iterator
 from contextvars import ContextVar
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Annotated
 
 import typer
 from typer import Option
 
 import foldpar
+from foldpar.cli import options as o
 from foldpar.cli.refusals import is_refusal
 from foldpar.wording import plain
 
@@ -41,44 +40,6 @@ app = typer.Typer(
 )
 
 
-class Task(enum.StrEnum):
-    classes = "classes"
-    numbers = "numbers"
-
-
-_DATA = "A CSV, TSV, Parquet or xlsx file; or iris, digits, wine, breast_cancer or diabetes."
-Texts = list[str] | None
-Target = Annotated[str | None, Option("--target", "-t", help="The column to predict.")]
-Models = Annotated[
-    Texts,
-    Option(
-        "--model",
-        "-m",
-        help="An importable class, or file.py:name. Repeat it to compare models. "
-        "Default: histogram gradient boosting.",
-    ),
-]
-Params = Annotated[Texts, Option("--param", "-p", metavar="NAME=VALUE", help="Set a parameter.")]
-Grids = Annotated[Texts, Option("--grid", metavar="NAME=A,B,C", help="Search these values.")]
-Folds = Annotated[int, Option("--folds", "-k", min=2, help="Number of folds.")]
-Repeats = Annotated[int, Option(min=1, help="Times to shuffle and split again.")]
-Group = Annotated[str | None, Option("--group", help="Keep rows that share this column together.")]
-Time = Annotated[str | None, Option("--time", help="Test only on rows later in this column.")]
-Gap = Annotated[str | None, Option(help="With --time: leave out so much before a test, as 14D.")]
-Drops = Annotated[Texts, Option("--drop", help="Leave a column out.")]
-Metrics = Annotated[Texts, Option("--metric", help="A scikit-learn scorer. The first one ranks.")]
-Seed = Annotated[int, Option(min=0, max=2**32 - 1, help="Seed of the splits and the model.")]
-TaskOption = Annotated[Task | None, Option("--task", help="What the target holds.")]
-Encoding = Annotated[str, Option(help="Of a text file, such as cp1252 or utf-16.")]
-Decimal = Annotated[str | None, Option(metavar=".|,", help="The decimal mark.")]
-DateFormat = Annotated[str | None, Option(help="Such as %d/%m/%Y.")]
-Missing = Annotated[Texts, Option("--missing", help="A value that means missing.")]
-AsText = Annotated[Texts, Option("--text", help="Read a column as text, even if it holds numbers.")]
-Sheet = Annotated[str | None, Option(help="Of a workbook. Default: the one with the target.")]
-Scheduler = Annotated[str | None, Option(help="Address of a Dask scheduler.")]
-Picture = Annotated[Path | None, Option("--plot", help="Save a picture to this file.")]
-
-
 def _show_version(asked: bool) -> None:
     if asked:
         print(f"foldpar {foldpar.__version__}")
@@ -102,48 +63,50 @@ def _options(
 
 @app.command()
 def run(
-    data: Annotated[str, typer.Argument(help=_DATA)],
-    target: Target = None,
-    models: Models = None,
-    params: Params = None,
-    grids: Grids = None,
-    race: Annotated[bool, Option("--race", help="Drop settings that can no longer win.")] = False,
-    folds: Folds = 5,
-    repeats: Repeats = 1,
-    group: Group = None,
-    time: Time = None,
-    gap: Gap = None,
-    drops: Drops = None,
-    metrics: Metrics = None,
-    random_state: Seed = 0,
-    task: TaskOption = None,
-    encoding: Encoding = "utf-8-sig",
-    decimal: Decimal = None,
-    date_format: DateFormat = None,
-    missing: Missing = None,
-    as_text: AsText = None,
-    sheet: Sheet = None,
-    jobs: Annotated[int | None, Option("--jobs", "-j", help="Most folds at once.")] = None,
-    backend: Annotated[str, Option(help="auto, serial, local or dask.")] = "auto",
-    scheduler: Scheduler = None,
-    checkpoint: Annotated[
-        Path | None, Option(help="Store finished folds here, and resume.")
-    ] = None,
-    fold_timeout: Annotated[float | None, Option(help="Seconds that one fit may take.")] = None,
-    retries: Annotated[int, Option(help="Further attempts after a crash.")] = 1,
-    devices: Annotated[list[int] | None, Option("--device", help="A GPU to use.")] = None,
-    fresh_workers: Annotated[bool, Option("--fresh-workers", help="A process a fold.")] = False,
+    data: Annotated[str, typer.Argument(help=o.DATA)],
+    target: o.Target = None,
+    models: o.Models = None,
+    params: o.Params = None,
+    grids: o.Grids = None,
+    race: o.Race = False,
+    folds: o.Folds = 5,
+    repeats: o.Repeats = 1,
+    group: o.Group = None,
+    time: o.Time = None,
+    gap: o.Gap = None,
+    drops: o.Drops = None,
+    metrics: o.Metrics = None,
+    random_state: o.Seed = 0,
+    task: o.TaskOption = None,
+    encoding: o.Encoding = "utf-8-sig",
+    decimal: o.Decimal = None,
+    date_format: o.DateFormat = None,
+    missing: o.Missing = None,
+    as_text: o.AsText = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    header: o.Header = None,
+    id: o.Id = None,
+    jobs: o.Jobs = None,
+    backend: o.BackendOption = "auto",
+    scheduler: o.Scheduler = None,
+    checkpoint: o.Checkpoint = None,
+    fold_timeout: o.Timeout = None,
+    retries: o.Retries = 1,
+    devices: o.Devices = None,
+    fresh_workers: o.Fresh = False,
     share_work: Annotated[bool, Option(help="Do common work once.")] = True,
     equivalent: Annotated[
         bool, Option("--equivalent", help="Also share what is as good as another seed.")
     ] = False,
-    progress: Annotated[bool | None, Option(help="Default: in a terminal.")] = None,
-    as_json: Annotated[bool, Option("--json", help="Print JSON, and nothing else.")] = False,
-    predictions: Annotated[Path | None, Option(help="Save out-of-fold predictions.")] = None,
-    plot: Picture = None,
+    progress: o.ProgressOption = None,
+    as_json: o.Json = False,
+    predictions: o.OutOfFold = None,
+    save: Annotated[Path | None, Option(help="Refit the winner on all rows, and save it.")] = None,
+    plot: o.Picture = None,
 ) -> None:
     """Cross-validate a model, search its parameters, or compare models."""
-    options = SimpleNamespace(**locals())
+    options = o.gathered(locals())
     with _explained():
         from foldpar.cli.run import run_command
 
@@ -152,32 +115,110 @@ def run(
 
 
 @app.command()
+def predict(
+    model: Annotated[Path, typer.Argument(metavar="FILE", help="What `run --save` wrote.")],
+    data: Annotated[str, typer.Argument(help=o.DATA)],
+    predictions: Annotated[Path, Option(help="The file to write: CSV, TSV or Parquet.")],
+    id: o.Id = None,
+    encoding: o.Encoding = "utf-8-sig",
+    decimal: o.Decimal = None,
+    date_format: o.DateFormat = None,
+    missing: o.Missing = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    header: o.Header = None,
+) -> None:
+    """Predict new rows with a saved model. Loading one can run code: use only those you trust."""
+    options = o.gathered(locals())
+    with _explained():
+        from foldpar.cli.saving import predict_command
+
+        predict_command(options)
+
+
+@app.command("exec")
+def exec_(
+    data: Annotated[str, typer.Argument(help=o.DATA)],
+    program: Annotated[list[str], typer.Argument(help="After --, the program and its arguments.")],
+    target: o.Target = None,
+    params: o.Params = None,
+    grids: o.Grids = None,
+    metric: Annotated[str | None, Option(help="The key of the JSON object that ranks.")] = None,
+    minimize: Annotated[bool, Option("--minimize", help="Lower scores are better.")] = False,
+    race: o.Race = False,
+    folds: o.Folds = 5,
+    repeats: o.Repeats = 1,
+    group: o.Group = None,
+    time: o.Time = None,
+    gap: o.Gap = None,
+    drops: o.Drops = None,
+    random_state: o.Seed = 0,
+    task: o.TaskOption = None,
+    encoding: o.Encoding = "utf-8-sig",
+    decimal: o.Decimal = None,
+    date_format: o.DateFormat = None,
+    missing: o.Missing = None,
+    as_text: o.AsText = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    header: o.Header = None,
+    id: o.Id = None,
+    jobs: o.Jobs = None,
+    backend: o.BackendOption = "auto",
+    scheduler: o.Scheduler = None,
+    checkpoint: o.Checkpoint = None,
+    fold_timeout: o.Timeout = None,
+    retries: o.Retries = 1,
+    devices: o.Devices = None,
+    fresh_workers: o.Fresh = False,
+    progress: o.ProgressOption = None,
+    as_json: o.Json = False,
+    predictions: o.OutOfFold = None,
+    plot: o.Picture = None,
+) -> None:
+    """Run any program on each fold: foldpar exec DATA --target y -- PROGRAM {train} {test}
+
+    {train} and {test} are CSV files. {fold}, {seed}, {dir}, {predictions} and the names of --grid
+    and --param are filled in too. The last line that it prints is a number or a JSON object.
+    """
+    options = o.gathered(locals())
+    with _explained():
+        from foldpar.cli.exec import exec_command
+
+        succeeded = exec_command(options)
+    raise typer.Exit(0 if succeeded else FAILED_FOLDS)
+
+
+@app.command()
 def bench(
-    data: Annotated[str | None, typer.Argument(help=f"{_DATA} Default: a built-in job.")] = None,
-    target: Target = None,
-    models: Models = None,
-    params: Params = None,
-    grids: Grids = None,
-    folds: Folds = 5,
-    repeats: Repeats = 1,
-    group: Group = None,
-    time: Time = None,
-    gap: Gap = None,
-    drops: Drops = None,
-    metrics: Metrics = None,
-    random_state: Seed = 0,
-    task: TaskOption = None,
-    encoding: Encoding = "utf-8-sig",
-    decimal: Decimal = None,
-    date_format: DateFormat = None,
-    missing: Missing = None,
-    as_text: AsText = None,
-    sheet: Sheet = None,
-    scheduler: Scheduler = None,
-    plot: Picture = None,
+    data: Annotated[str | None, typer.Argument(help=f"{o.DATA} Default: a built-in job.")] = None,
+    target: o.Target = None,
+    models: o.Models = None,
+    params: o.Params = None,
+    grids: o.Grids = None,
+    folds: o.Folds = 5,
+    repeats: o.Repeats = 1,
+    group: o.Group = None,
+    time: o.Time = None,
+    gap: o.Gap = None,
+    drops: o.Drops = None,
+    metrics: o.Metrics = None,
+    random_state: o.Seed = 0,
+    task: o.TaskOption = None,
+    encoding: o.Encoding = "utf-8-sig",
+    decimal: o.Decimal = None,
+    date_format: o.DateFormat = None,
+    missing: o.Missing = None,
+    as_text: o.AsText = None,
+    sheet: o.Sheet = None,
+    separator: o.Separator = None,
+    header: o.Header = None,
+    id: o.Id = None,
+    scheduler: o.Scheduler = None,
+    plot: o.Picture = None,
 ) -> None:
     """Time one job serially, on local workers and on Dask, beside scikit-learn."""
-    options = SimpleNamespace(**locals())
+    options = o.gathered(locals())
     with _explained():
         from foldpar.cli.bench import bench_command
 

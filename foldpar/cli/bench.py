@@ -4,13 +4,14 @@ from typing import Any
 
 from foldpar.bench import sides
 from foldpar.cli.models import prepare
-from foldpar.cli.run import address_of, check_outputs
+from foldpar.cli.outputs import check_outputs
+from foldpar.cli.run import address_of
 from foldpar.wording import plain
 
 
 def bench_command(options: Any) -> bool:
     """Returns whether every way gave the same scores."""
-    check_outputs(options.data, options.plot)
+    check_outputs([options.data], plot=options.plot)
     if len(options.models or ()) > 1:
         raise ValueError("bench times one model.")
     if options.data is None:

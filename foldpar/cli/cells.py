@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from typing import Any
 
 import pandas as pd
@@ -14,13 +15,35 @@ _NO_NUMBER = ["-", "--", "–", "—", "?", ".", "na", "n/a", "n.a.", "nan", "no
 _ORNAMENTS = "[$€£¥%]"
 _SPACES = " '’\u00a0\u202f"
 _DATE = r"\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}"
+_DATE_LIKE = re.compile(rf"{_DATE}|\d{{1,2}}[ -][A-Za-z]{{3}}|[A-Za-z]{{3,9}} \d{{1,2}}, ")
+_SERIAL = r"\d{1,7}([.,]\d+)?"  # a spreadsheet's number for a date
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
+_BLANKS = re.compile(r"[^\S\n]+")
 _PROBE = 200
 _FEW_VALUES = 10
 
 
 def is_text(column: pd.Series) -> bool:
     return types.is_object_dtype(column) or isinstance(column.dtype, pd.StringDtype)
+
+
+def verbatim(column: pd.Series) -> pd.Series:
+    return column.map(str, "ignore")
+
+
+def words(column: pd.Series) -> pd.Series:
+    """As categories or text."""
+    return one_form(_trimmed(column)).reindex(column.index)
+
+
+def one_form(column: pd.Series) -> pd.Series:
+    """Values that differ only in the encoding of accents, or in kinds of space, become one."""
+    texts = (each for each in column.dropna().unique() if isinstance(each, str))
+    forms = {each: _BLANKS.sub(" ", unicodedata.normalize("NFC", each)).strip() for each in texts}
+    if all(old == new for old, new in forms.items()):
+        return column
+    changed = column.astype(object).map(lambda each: forms.get(each, each), "ignore")
+    return changed.astype("category" if column.dtype == "category" else column.dtype)
 
 
 def _trimmed(column: pd.Series) -> pd.Series:
@@ -44,7 +67,8 @@ def _is_number(text: pd.Series, decimal: str) -> pd.Series:
 
 def decimal_mark(sample: pd.DataFrame, options: Any, separator: str = "") -> str:
     """The mark that the file's numbers show. Where 1,234 could be either number, it asks."""
-    ignored = {folded(each) for each in (*(options.as_text or ()), *(options.drops or ()))}
+    texts = (*(options.as_text or ()), *(options.drops or ()), *options.words, options.id or "")
+    ignored = set(map(folded, texts))
     votes, doubt = {".": 0, ",": 0}, None
     columns = [
         each for name, each in sample.items() if is_text(each) and folded(name) not in ignored
@@ -64,6 +88,8 @@ def decimal_mark(sample: pd.DataFrame, options: Any, separator: str = "") -> str
                 doubt = doubt or next(((column.name, *item) for item in unclear.items()), None)
         if any(votes.values()):
             return max(votes, key=votes.__getitem__)
+    if doubt and options.usual_decimal:
+        return str(options.usual_decimal)
     if doubt:
         raise ValueError(
             f"Column {doubt[0]!r}, line {doubt[1]}: {doubt[2]!r} could have decimals or thousands. "
@@ -73,9 +99,9 @@ def decimal_mark(sample: pd.DataFrame, options: Any, separator: str = "") -> str
 
 
 def typed(column: pd.Series, decimal: str, date_format: str | None) -> pd.Series:
-    """Numbers, dates, or trimmed text."""
+    """Numbers, trimmed text, or dates, whose `attrs` then have their format."""
     if not is_text(column):
-        return column
+        return one_form(column) if column.dtype == "category" else column
     kind = types.infer_dtype(column)
     if kind in ("date", "datetime"):
         return pd.to_datetime(column)
@@ -88,7 +114,7 @@ def typed(column: pd.Series, decimal: str, date_format: str | None) -> pd.Series
     text = _trimmed(column)
     values = _dates(text, date_format)
     values = _numbers(text, decimal) if values is None else values
-    return (text if values is None else values).reindex(column.index)
+    return (one_form(text) if values is None else values).reindex(column.index)
 
 
 def _numbers(text: pd.Series, decimal: str) -> pd.Series | None:
@@ -119,16 +145,21 @@ def _numbers(text: pd.Series, decimal: str) -> pd.Series | None:
 def _dates(text: pd.Series, date_format: str | None) -> pd.Series | None:
     if text.empty:
         return None
-    first = text.iloc[0]
+    # A spreadsheet may have left a serial number, or a word, where the first date should be.
+    first = next(
+        (each for each in text.iloc[: _PROBE // 10] if _DATE_LIKE.match(each)), text.iloc[0]
+    )
     readings = {}
     for each in [date_format] * bool(date_format) + _formats_of(first):
         if pd.notna(pd.to_datetime(first, format=each, errors="coerce", utc=True)):
             parsed = pd.to_datetime(text, format=each, errors="coerce", utc=True).dt.tz_localize(
                 None
             )
+            parsed = parsed.mask(text.str.fullmatch(_SERIAL)) if each == "ISO8601" else parsed
             readings[each] = _in_one_run(parsed) if "%y" in str(each) else parsed
     whole = [each for each, parsed in readings.items() if parsed.notna().all()]
     if whole and (whole[0] == date_format or readings[whole[0]].equals(readings[whole[-1]])):
+        readings[whole[0]].attrs["format"] = whole[0]
         return readings[whole[0]]
     if whole:
         line = (readings[whole[0]] != readings[whole[-1]]).idxmax()

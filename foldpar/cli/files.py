@@ -1,11 +1,14 @@
-"""Read a table from a file as people save it. The target's name tells which row is the header."""
+"""Read a table from a file as people save it."""
 
 from __future__ import annotations
 
 import csv
 import itertools
-import statistics
+import lzma
+import re
+import tarfile
 import zipfile
+import zlib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,12 +17,18 @@ import pandas as pd
 
 from foldpar import machine
 from foldpar.cli import cells
-from foldpar.cli.names import find, folded, suggestion
+from foldpar.cli.headers import check_header, header_row, no_header_error
+from foldpar.cli.names import find, folded
+from foldpar.internals.pandas import open_compressed
 
 _HEAD_ROWS = 100
 _SAMPLE_ROWS = 2000
 _BYTES_IN_MEMORY = 4  # for each byte of a file, with the copies that preparing it takes
 _MISSING = ["", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null", "#N/A"]
+# Since pandas 3.1 they always are.
+_EXACT_FLOATS = {"float_precision": "round_trip"} if pd.__version__[:3] < "3.1" else {}
+_COMPRESSED = (".gz", ".bz2", ".xz", ".zip", ".zst")
+_SEPARATORS = {"blank": " ", " ": " ", "tab": "\t", "\\t": "\t"}
 
 
 class Read(NamedTuple):
@@ -27,25 +36,68 @@ class Read(NamedTuple):
 
     table: pd.DataFrame
     decimal: str
+    above: Sequence[int] = ()  # lines that hold something, above the header
+    nominal: Sequence[str] = ()
 
 
 def read(path: Path, options: Any) -> Read:
     if options.decimal not in (None, ".", ","):
         raise ValueError(f'--decimal must be "." or ","; got {options.decimal!r}.')
-    suffix = path.suffix.lower()
-    if suffix in (".xls", ".ods", ".gz", ".zip", ".json"):
-        raise ValueError(f"Cannot read {suffix} files. Save {path.name} as CSV, xlsx or Parquet.")
-    reader = {".parquet": _parquet, ".pq": _parquet, ".xlsx": _workbook, ".xlsm": _workbook}
-    return reader.get(suffix, _text)(path, options)
+    is_compressed = path.suffix.lower() in _COMPRESSED
+    suffix = Path(path.stem if is_compressed else path).suffix.lower()
+    readers = {".parquet": _parquet, ".pq": _parquet, ".xlsx": _workbook, ".xlsm": _workbook}
+    if suffix in (".xls", ".ods", ".json") or (is_compressed and suffix in readers):
+        raise ValueError(f"Cannot read {path.name}. Save it as CSV, ARFF, xlsx or Parquet.")
+    try:
+        return (readers | {".arff": _arff}).get(suffix, _text)(path, options)
+    except (UnicodeError, LookupError) as error:
+        if isinstance(error, KeyError | IndexError):
+            raise
+        raise ValueError(
+            f"{path.name} is not {options.encoding.removesuffix('-sig')} text ({error}). Name its "
+            "encoding, such as --encoding cp1252 or --encoding utf-16."
+        ) from None
+    except (EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, tarfile.TarError) as error:
+        raise ValueError(f"{path.name} is damaged or cut short: {error}.") from None
 
 
-def _missing_marks(columns: Iterable[Any], options: Any) -> dict[Any, list[str]]:
-    """By column. In one that is declared to be text, NA may be Namibia."""
-    as_text = {folded(each) for each in options.as_text or ()}
-    return {
-        name: [*([""] if folded(name) in as_text else _MISSING), *(options.missing or ())]
+def _reading_of(columns: Iterable[Any], options: Any) -> dict[str, Any]:
+    """pandas' options, by column. In one that is declared to be text, NA may be Namibia."""
+    verbatim = {folded(each) for each in (*(options.as_text or ()), options.id) if each}
+    marks = {
+        name: [*([""] if folded(name) in verbatim else _MISSING), *(options.missing or ())]
         for name in columns
     }
+    texts = verbatim.union(map(folded, options.words))
+    return {"na_values": marks, "dtype": {name: str for name in marks if folded(name) in texts}}
+
+
+def _names(n_columns: int, options: Any) -> list[str]:
+    """Of a file without a header."""
+    for layout in options.layouts:
+        if len(layout) == n_columns:
+            return list(layout)
+    if options.layouts:
+        raise ValueError(
+            f"The file has {n_columns} columns and no header, but the model's file had "
+            f"{len(options.layouts[0])}, with its target."
+        )
+    return list(map(str, range(n_columns)))
+
+
+def _lines_above(rows: Sequence[Sequence[str]], start: int) -> list[int]:
+    return [line for line, row in enumerate(rows[:start], 1) if "".join(row).strip()]
+
+
+def _size_unpacked(path: Path) -> int:
+    """Counted only as far as it takes to refuse it."""
+    if path.suffix.lower() not in _COMPRESSED:
+        return path.stat().st_size
+    n_bytes, most = 0, machine.free_memory() // _BYTES_IN_MEMORY
+    with open_compressed(path, None) as opened:
+        while n_bytes <= most and (block := opened.handle.read(2**24)):
+            n_bytes += len(block)
+    return n_bytes
 
 
 def _refuse_if_too_large(path: Path, n_bytes: int) -> None:
@@ -86,22 +138,51 @@ def _workbook(path: Path, options: Any) -> Read:
             .values.tolist()
             for name in names
         }
-        found = {name: _header_row(rows, options.target) for name, rows in heads.items()}
+        found = {name: header_row(rows, options) for name, rows in heads.items()}
         holding = [name for name, row in found.items() if row is not None]
         if not holding:
-            raise _no_header(options.target, list(heads.values()))
+            raise no_header_error(options.sought, list(heads.values()))
         if len(holding) > 1:
-            raise ValueError(f"The sheets {holding} all hold the target. Choose one with --sheet.")
+            raise ValueError(
+                f"The sheets {holding} all hold such a table. Choose one with --sheet."
+            )
         (sheet,) = holding
         start: Any = found[sheet]
-        _refuse_repeats(heads[sheet][start], options)
+        check_header(heads[sheet], start, options)
+        layout: dict[str, Any] = {"header": start}
+        if options.header is False:
+            layout = {
+                "header": None,
+                "skiprows": start,
+                "names": _names(len(heads[sheet][0]), options),
+            }
+        marks = _reading_of(layout.get("names") or book.parse(sheet, nrows=0, **layout), options)[
+            "na_values"
+        ]
         # As objects: what the workbook stores as text must not be guessed at.
-        marks = _missing_marks(book.parse(sheet, header=start, nrows=0), options)
-        table = book.parse(
-            sheet, header=start, dtype=object, na_values=marks, keep_default_na=False
+        table = book.parse(sheet, dtype=object, na_values=marks, keep_default_na=False, **layout)
+    table.index += start + 1 + (options.header is not False)
+    return _with_decimal(table.infer_objects(), options)._replace(
+        above=_lines_above(heads[sheet], start)
+    )
+
+
+def _arff(path: Path, options: Any) -> Read:
+    from foldpar.internals.sklearn_arff import ArffException, loads
+
+    _refuse_if_too_large(path, _size_unpacked(path))
+    with open_compressed(path, options.encoding) as opened:
+        text = opened.handle.read()
+    try:  # it knows no dates, which are read as in any other file
+        found = loads(
+            re.sub(r"(?im)^(\s*@attribute\s+(?:'.*?'|\".*?\"|\S+)\s+)date\b.*", r"\1string", text)
         )
-    table.index += start + 2
-    return _with_decimal(table.infer_objects(), options)
+    except ArffException as error:
+        raise ValueError(f"{path.name} is not valid ARFF: {error}") from None
+    table = pd.DataFrame(found["data"], columns=[name for name, _ in found["attributes"]])
+    table.index += 1
+    nominal = [name for name, kind in found["attributes"] if isinstance(kind, list)]
+    return Read(table.mask(table.isin(options.missing or ())), ".", nominal=nominal)
 
 
 def _with_decimal(table: pd.DataFrame, options: Any) -> Read:
@@ -109,101 +190,65 @@ def _with_decimal(table: pd.DataFrame, options: Any) -> Read:
 
 
 def _text(path: Path, options: Any) -> Read:
-    _refuse_if_too_large(path, path.stat().st_size)
+    _refuse_if_too_large(path, _size_unpacked(path))
+
+    def parse(**more: Any) -> pd.DataFrame:
+        with open_compressed(path, options.encoding) as opened:
+            for _ in range(start):
+                opened.handle.readline()
+            table = pd.read_csv(
+                opened.handle,
+                sep=r"\s+" if separator == " " else separator,
+                names=names,
+                index_col=False,
+                skipinitialspace=True,
+                skip_blank_lines=False,
+                keep_default_na=False,
+                low_memory=False,
+                **more,
+            )
+        table.index += start + 1 + (names is None)
+        return table
+
     try:
-        with path.open(encoding=options.encoding) as file:
-            separator, start = _layout(list(itertools.islice(file, _HEAD_ROWS)), options)
-
-        def parse(**more: Any) -> pd.DataFrame:
-            with path.open(encoding=options.encoding) as file:
-                for _ in range(start):
-                    file.readline()
-                table = pd.read_csv(
-                    file,
-                    sep=separator,
-                    index_col=False,
-                    skipinitialspace=True,
-                    skip_blank_lines=False,
-                    keep_default_na=False,
-                    low_memory=False,
-                    **more,
-                )
-            table.index += start + 2
-            return table
-
-        marks = _missing_marks(parse(nrows=0), options)
-        sample = parse(dtype=str, na_values=marks, nrows=_SAMPLE_ROWS)
+        with open_compressed(path, options.encoding) as opened:
+            separator, start, rows = _layout(
+                list(itertools.islice(opened.handle, _HEAD_ROWS)), options
+            )
+        names = _names(len(rows[start]), options) if options.header is False else None
+        reading = _reading_of(names or parse(nrows=0), options)
+        sample = parse(**reading | {"dtype": str}, nrows=_SAMPLE_ROWS)
         decimal = options.decimal or cells.decimal_mark(sample, options, separator)
-        as_text = {find(each, sample.columns, "column"): str for each in options.as_text or ()}
-        table = parse(decimal=decimal, dtype=as_text, na_values=marks, float_precision="round_trip")
-        return Read(table, decimal)
-    except (UnicodeError, LookupError) as error:
-        raise ValueError(
-            f"{path.name} is not {options.encoding.removesuffix('-sig')} text ({error}). Name its "
-            "encoding, such as --encoding cp1252 or --encoding utf-16."
-        ) from None
+        table = parse(**reading, decimal=decimal, **_EXACT_FLOATS)
     except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:
         raise ValueError(
             f"{path.name} is not a regular table: {str(error).strip()} Put quotes around values "
             "that hold the separator."
         ) from None
+    return Read(table, decimal, _lines_above(rows, start))
 
 
-def _layout(lines: list[str], options: Any) -> tuple[str, int]:
-    """The separator that makes the widest header, and the number of lines above that header."""
+def _layout(lines: list[str], options: Any) -> tuple[str, int, list[list[str]]]:
+    """The separator that makes the widest header, the position of that header, and the rows."""
+    given = _SEPARATORS.get(options.separator, options.separator)
+    if given is not None and len(given) != 1:
+        raise ValueError(f'--separator must be one character, "tab" or "blank"; got {given!r}.')
+    if given == " ":
+        lines = [each.replace("\t", " ").strip() for each in lines]
     readings = {
-        separator: [
-            next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-            for line in lines
+        each: [
+            next(csv.reader([line], delimiter=each, skipinitialspace=True), []) for line in lines
         ]
-        for separator in ",;\t|"
+        for each in given or ",;\t|"
     }
-    rows = {separator: _header_row(each, options.target) for separator, each in readings.items()}
-    found = [(len(readings[each][row]), each, row) for each, row in rows.items() if row is not None]
-    if not found:
-        raise _no_header(options.target, list(readings.values()))
-    _, separator, start = max(found)
-    _refuse_repeats(readings[separator][start], options)
-    return separator, start
-
-
-def _refuse_repeats(header: Sequence[str], options: Any) -> None:
-    """pandas would rename the second, and a copy of the target would become a feature."""
-    named = {
-        folded(e)
-        for e in (options.target, options.group, options.time, *(options.drops or ()))
-        if e
-    }
-    spellings: dict[str, list[str]] = {}
-    for each in header:
-        spellings.setdefault(each.strip(), []).append(each)
-    for name, found in spellings.items():
-        if name and len(found) > 1 and (folded(name) in named or len(set(found)) > 1):
-            raise ValueError(f"More than one column is named {name!r}. Rename or remove one.")
-
-
-def _header_row(rows: Sequence[Sequence[str]], target: str) -> int | None:
-    """The first row that names the target and is as full as the data; a title is not."""
-    filled = [sum(bool(cell.strip()) for cell in row) for row in rows]
-    for index, row in enumerate(rows):
-        if filled[index] > 1 and folded(target) in map(folded, row):
-            below = [count for count in filled[index + 1 :] if count > 1]
-            if filled[index] >= statistics.median_low(below or [0]) - 1:
-                return index
-    return None
-
-
-def _no_header(target: str, readings: list[Any]) -> ValueError:
-    rows = [
-        [cell.strip() for cell in row if cell.strip()] for each in readings for row in each[:30]
+    starts = {each: header_row(rows, options) for each, rows in readings.items()}
+    found = [
+        (len(readings[each][row]), each, row) for each, row in starts.items() if row is not None
     ]
-    widest = max(rows, key=len, default=[])
-    if len(widest) < 2:
-        return ValueError(
-            "Found no table of two columns or more. Columns must be separated by commas, "
-            "semicolons, tabs or bars; for UTF-16 text, give --encoding utf-16."
-        )
-    header = next(row for row in rows if len(row) >= max(2, len(widest) - 1))
-    if folded(target) in map(folded, header):
-        return ValueError("The rows have more values than the header has names.")
-    return ValueError(f"There is no column {target!r}. {suggestion(target, header)}")
+    if not found:
+        raise no_header_error(options.sought, list(readings.values()))
+    if options.header is False:  # commas beside another separator are decimal marks
+        found = [each for each in found if each[1] != "," and each[0] > 1] or found
+    _, separator, start = max(found, key=lambda each: (each[0], each[1] == ","))
+    check_header(readings[separator], start, options)
+    return separator, start, readings[separator]

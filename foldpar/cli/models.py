@@ -40,9 +40,13 @@ def prepare(options: Any) -> tuple[Problem, dict[str, Model], Any]:
     estimators = estimators or _named([_default(problem.has_classes)])
     known = dict.fromkeys(name for each in estimators.values() for name in each.get_params())
     params = {
-        find(name, known, "parameter"): literal(text) for name, text in _pairs(options.params)
+        find(name, known, "parameter"): literal(text)
+        for name, text in name_value_pairs(options.params)
     }
-    grid = {find(name, known, "parameter"): literals(text) for name, text in _pairs(options.grids)}
+    grid = {
+        find(name, known, "parameter"): list(map(literal, split_values(text)))
+        for name, text in name_value_pairs(options.grids)
+    }
     models = {
         name: _configured(each, params, grid, problem, options.random_state)
         for name, each in estimators.items()
@@ -107,7 +111,7 @@ def _named(loaded: list[tuple[str, Any]]) -> dict[str, Any]:
     }
 
 
-def _pairs(texts: list[str] | None) -> list[tuple[str, str]]:
+def name_value_pairs(texts: list[str] | None) -> list[tuple[str, str]]:
     for text in texts or ():
         if not text.partition("=")[2].strip():
             raise ValueError(f"Expected NAME=VALUE; got {text!r}.")
@@ -121,15 +125,15 @@ def literal(text: str) -> Any:
     return _WORDS.get(text.strip().lower(), text.strip())
 
 
-def literals(text: str) -> list[Any]:
-    """Values between the commas that are outside brackets and quotes."""
+def split_values(text: str) -> list[str]:
+    """What lies between the commas that are outside brackets and quotes."""
     values, depth, start = [], 0, 0
     for mark in re.finditer(r"""'[^']*'|"[^"]*"|[][(){},]""", text):
         depth += (mark[0] in "([{") - (mark[0] in ")]}")
         if mark[0] == "," and depth == 0:
             values.append(text[start : mark.start()])
             start = mark.end()
-    return [literal(each) for each in (*values, text[start:]) if each.strip()]
+    return [each.strip() for each in (*values, text[start:]) if each.strip()]
 
 
 def _weighs_classes(name: str, value: Any) -> bool:

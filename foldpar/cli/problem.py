@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,13 @@ from pandas.api import types
 from sklearn import model_selection
 
 import foldpar
-from foldpar.cli import cells, files
-from foldpar.cli.names import find, folded, suggestion
+from foldpar.cli import cells
+from foldpar.cli.names import find, folded
+from foldpar.cli.tables import is_bundled, load_table
 from foldpar.tasks.carving import class_codes
 from foldpar.times import times_of
 from foldpar.wording import counted
 
-_BUNDLED = ["breast_cancer", "diabetes", "digits", "iris", "wine"]
 _MOST_CATEGORIES = 40  # where skrub too turns from categories to text
 _MOST_NUMBERED_CLASSES = 20
 
@@ -34,6 +33,12 @@ class Problem:
     splitter: Any
     lines: pd.Index  # of every row in the file, used or not
     notes: list[str]
+    target: str
+    table: pd.DataFrame  # the used rows, with their target, groups and ids
+    ids: pd.Series | None  # of every row
+    verbatim: set[str]  # columns that are taken as they are written
+    reading: dict[str, Any]  # what a saved model needs, to read another file alike
+    dropped: dict[str, list[int]]
 
     @property
     def is_clean(self) -> bool:
@@ -43,29 +48,34 @@ class Problem:
 
 def load(options: Any, wants_classes: bool | None) -> Problem:
     """`wants_classes` is what the chosen models predict, if there are any."""
-    table, decimal, target = _table(options)
-    notes = []
-    if _ends_in_totals(table):
-        notes.append(f"Left out the totals on line {table.index[-1]}.")
-        table = table.iloc[:-1]
-    lines, table = table.index, table[_has_value(table[target])]
-    if len(table) < len(lines):
-        notes.append(f"Left out {counted(len(lines) - len(table), 'row')} without a target.")
+    target = options.target or "target" * is_bundled(options.data)
+    options.sought = [target] if target else []
+    read = load_table(options)
+    target, lines, decimal = _column(target, read.frame, options), read.frame.index, read.decimal
+    name = options.id and _column(options.id, read.frame, options)
+    ids = cells.verbatim(read.frame[name]) if name else None
+    read.drop(~_has_value(read.frame[target]), "without a target")
+    table, notes = read.frame, read.notes()
+    reading: dict[str, Any] = {"columns": list(table), "decimal": decimal}
     if len(table) < options.folds:
         raise ValueError(
             f"{counted(len(table), 'row')} with a target cannot make {options.folds} folds."
         )
-    group, time = (each and find(each, table, "column") for each in (options.group, options.time))
-    dropped = {find(each, table, "column") for each in options.drops or ()}
-    as_text = {find(each, table, "column") for each in options.as_text or ()} | {group}
-    columns = {
-        name: each.map(str, "ignore")
-        if name in as_text
-        else cells.typed(each, decimal, options.date_format)
-        for name, each in table.items()
-        if name not in dropped or name in (target, group, time)
+    group, time = (each and _column(each, table, options) for each in (options.group, options.time))
+    dropped = {_column(each, table, options) for each in options.drops or ()}
+    as_text = {_column(each, table, options) for each in options.as_text or ()} | {group, name}
+    columns = {}
+    for each, column in table.items():
+        if each in as_text:
+            columns[each] = cells.verbatim(column)
+        elif each in read.nominal and (each != target or wants_classes is not False):
+            columns[each] = cells.words(column)
+        elif each not in dropped or each in (target, time):
+            columns[each] = cells.typed(column, decimal, options.date_format)
+    reading["date_formats"] = {
+        k: v.attrs["format"] for k, v in columns.items() if "format" in v.attrs
     }
-    table = pd.DataFrame(columns)
+    table, others = pd.DataFrame(columns), {target, group, name, *dropped}
     for name in filter(None, (target, group, time)):
         if table[name].isna().any():
             line = table[name].isna().idxmax()
@@ -75,7 +85,7 @@ def load(options: Any, wants_classes: bool | None) -> Problem:
             )
     if time:
         table = _in_time_order(table, time)
-    X = table.drop(columns=[name for name in table if name in {target, group, *dropped}])
+    X = table.drop(columns=[name for name in table if name in others])
     if X.shape[1] == 0:
         raise ValueError("No column is left to predict from.")
     if target not in as_text and cells.is_text(table[target]):
@@ -83,52 +93,20 @@ def load(options: Any, wants_classes: bool | None) -> Problem:
     y, labels, has_classes = _target(table[target], options.task, wants_classes, notes)
     notes.insert(0, f"Read {counted(len(lines), 'row')} of {Path(options.data).name}. {_kinds(X)}.")
     splitter = _splitter(options, has_classes, bool(time))
-    groups = pd.factorize(table[group].str.strip(), sort=True)[0] if group else None
+    groups = pd.factorize(cells.one_form(table[group]), sort=True)[0] if group else None
     groups = times_of(table[time]) if time else groups
-    return Problem(X, y, labels, has_classes, groups, splitter, lines, notes)
+    table = table.drop(columns=list(dropped.intersection(table) - {target}))
+    more = target, table, ids, as_text, reading, read.dropped
+    return Problem(X, y, labels, has_classes, groups, splitter, lines, notes, *more)
 
 
-def _table(options: Any) -> tuple[pd.DataFrame, str, str]:
-    path = Path(options.data).expanduser()
-    if options.data in _BUNDLED and not path.is_file():
-        from sklearn import datasets  # slow to load, and a file does not need it
-
-        table = getattr(datasets, f"load_{options.data}")(as_frame=True).frame
-        table.index += 1
-        return table, ".", find(options.target or "target", table, "column")
-    if not path.is_file():
-        nearby = [each.name for each in path.parent.glob("*.*")] if path.parent.is_dir() else []
-        raise ValueError(
-            f"There is no file {str(path)!r}. {suggestion(path.name, _BUNDLED + nearby)}"
-        )
-    if options.target is None:
-        raise ValueError("Name the column to predict with --target.")
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", pd.errors.ParserWarning)  # it would drop surplus values
-        table, decimal = files.read(path, options)
-    table = _tidied(table)
-    return table, decimal, find(options.target, table, "column")
-
-
-def _tidied(table: pd.DataFrame) -> pd.DataFrame:
-    """Without what is only layout: empty rows and columns, repeated headers, a saved index."""
-    table = table.rename(columns=lambda name: str(name).strip()).dropna(how="all")
-    for name in [each for each in table if each.startswith("Unnamed: ")]:
-        column = table[name].dropna()
-        if column.empty or (name == table.columns[0] and column.is_unique):
-            table = table.drop(columns=name)
-    if all(cells.is_text(each) for _, each in table.items()):
-        table = table[table.iloc[:, -1].astype(str).str.strip() != table.columns[-1]]
-    return table[table.count(axis=1) > 1] if table.shape[1] > 2 else table
-
-
-def _ends_in_totals(table: pd.DataFrame) -> bool:
-    """Whether the last row starts with a word for a sum that no other row has there."""
-    if table.empty:
-        return False
-    word = table.iloc[-1, 0]
-    is_sum = folded(word).rstrip(":") in ("total", "totals", "grand total", "sum")
-    return is_sum and int((table.iloc[:, 0] == word).sum()) == 1
+def _column(typed: str, table: pd.DataFrame, options: Any) -> str:
+    if options.header is not False or typed in table:
+        return find(typed, table, "column")
+    if typed == "-1":
+        return str(table.columns[-1])
+    last = table.shape[1] - 1
+    raise ValueError(f"There is no column {typed!r}. Without a header, they are 0 to {last}.")
 
 
 def _has_value(column: pd.Series) -> pd.Series:

@@ -8,19 +8,21 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, NamedTuple
 
-import pandas as pd
+from sklearn.base import clone
 
 import foldpar
 from foldpar.cli.json_output import as_json
 from foldpar.cli.models import Model, prepare
+from foldpar.cli.outputs import check_outputs, out_of_fold, save_table
 from foldpar.cli.problem import Problem
+from foldpar.cli.saving import save_model
+from foldpar.planning.refitting import refit
 from foldpar.records import Failure
 from foldpar.report.folds import WHERE_TRACEBACKS_ARE
 from foldpar.results.cv_result import CVResult
-from foldpar.wording import plain
+from foldpar.wording import counted, plain
 
 
 class Outcome(NamedTuple):
@@ -29,31 +31,50 @@ class Outcome(NamedTuple):
     results: dict[str, CVResult]  # the best first
     failures: list[Failure]
     details: dict[str, Any]  # for the JSON
+    winner: Any = None  # unfitted
 
 
 def run_command(options: Any) -> bool:
     """Returns whether every fold gave a score."""
-    executor = _executor(options)
-    check_outputs(options.data, options.plot, options.predictions)
+    executor = executor_of(options)
+    check_outputs(
+        [options.data], plot=options.plot, predictions=options.predictions, save=options.save
+    )
     if options.race and not options.grids:
         raise ValueError("--race needs a --grid to race.")
-    with _output_diverted() if options.as_json else contextlib.nullcontext():
+    with output_diverted() if options.as_json else contextlib.nullcontext():
         problem, models, scoring = prepare(options)
         print(*map(plain, problem.notes), "", sep="\n", flush=True)
         outcome = _Job(problem, scoring, executor, options).run(models)
+    has_succeeded = present(outcome, problem, options)
+    if options.save:
+        _save(outcome, problem, executor, options)
+    return has_succeeded
+
+
+def _save(outcome: Outcome, problem: Problem, executor: foldpar.Executor, options: Any) -> None:
+    with output_diverted() if options.as_json else contextlib.nullcontext():
+        data = problem.X, problem.y, problem.groups
+        save_model(refit(outcome.winner, *data, problem.splitter, executor), problem, options)
+        name, n_rows = next(iter(outcome.results)), counted(len(problem.y), "row")
+        print(plain(f"Saved {name}, refitted on {n_rows}, to {options.save}."))
+
+
+def present(outcome: Outcome, problem: Problem, options: Any) -> bool:
+    """Print and write what was asked for. Returns whether every fold gave a score."""
     if options.as_json:
         print(as_json(_facts(outcome, problem, options), indent=2))
     else:
         print(str(outcome.shown).replace(WHERE_TRACEBACKS_ARE, "--json gives the tracebacks."))
     if options.predictions:
-        _save(_predictions(outcome.results, problem), options.predictions)
+        save_table(out_of_fold(outcome.results, problem), options.predictions)
     if options.plot:
         outcome.drawn.plot().figure.savefig(options.plot, dpi=120)
     scores = (v for each in outcome.results.values() for f in each.folds for v in f.scores.values())
     return not outcome.failures and not any(map(math.isnan, scores))
 
 
-def _executor(options: Any) -> foldpar.Executor:
+def executor_of(options: Any) -> foldpar.Executor:
     if options.scheduler and options.backend not in ("auto", "dask"):
         raise ValueError(f"--scheduler contradicts --backend {options.backend}.")
     if options.equivalent and not options.share_work:
@@ -73,25 +94,8 @@ def address_of(scheduler: str | None) -> str | None:
     return scheduler if not scheduler or "://" in scheduler else f"tcp://{scheduler}"
 
 
-def check_outputs(data: str | None, plot: Path | None, predictions: Path | None = None) -> None:
-    """Before any fit, so that hours of work do not end in a file that cannot be written."""
-    for path in filter(None, (plot, predictions)):
-        if path.is_dir() or not os.access(path.parent, os.W_OK):
-            raise ValueError(f"Cannot write {path}: give a file name in a folder that exists.")
-        if data and path.exists() and Path(data).exists() and path.samefile(data):
-            raise ValueError(f"Writing {path} would overwrite the data.")
-    if predictions and predictions.suffix.lower().startswith(".xls"):
-        raise ValueError("--predictions writes CSV, TSV or Parquet, and no workbook.")
-    if plot:
-        import matplotlib
-
-        matplotlib.use("agg")
-        if plot.suffix.lower() not in (".png", ".svg", ".pdf", ".jpg"):
-            raise ValueError(f"--plot must end in .png, .svg, .pdf or .jpg; got {plot.name!r}.")
-
-
 @contextlib.contextmanager
-def _output_diverted() -> Iterator[None]:
+def output_diverted() -> Iterator[None]:
     """Send standard output to standard error: also that of native code and of workers."""
     kept = os.dup(1)
     os.dup2(2, 1)
@@ -101,6 +105,17 @@ def _output_diverted() -> Iterator[None]:
     finally:
         os.dup2(kept, 1)
         os.close(kept)
+
+
+def search_outcome(name: str, search: Any, best: int, prefix: str = "") -> Outcome:
+    candidates = search.cv_results_["params"]
+    failures = [each for index in range(len(candidates)) for each in search.result(index).failures]
+    details = {
+        "best_params": {key.removeprefix(prefix): value for key, value in candidates[best].items()},
+        "corrected_score": search.corrected_score_,
+    }
+    shown = f"{search.report()}".replace(prefix, "")
+    return Outcome(shown, search, {name: search.result(best)}, failures, details)
 
 
 class _Job:
@@ -116,7 +131,7 @@ class _Job:
         if model.grid:
             return self._search(name, model)
         result = self._validate(model.estimator)
-        return Outcome(result, result, {name: result}, result.failures, {})
+        return Outcome(result, result, {name: result}, result.failures, {}, model.estimator)
 
     def _method(self, estimator: Any) -> str | None:
         has_chances = self._problem.has_classes and hasattr(estimator, "predict_proba")
@@ -135,18 +150,8 @@ class _Job:
         )
         search.fit(problem.X, problem.y, groups=problem.groups)
         best = int(search.cv_results_[f"rank_test_{self._metric}"].argmin())
-        params, result = search.cv_results_["params"][best], search.result(best)
-        failures = [
-            each
-            for index in range(len(search.cv_results_["params"]))
-            for each in search.result(index).failures
-        ]
-        details = {
-            "best_params": {key.removeprefix(model.prefix): value for key, value in params.items()},
-            "corrected_score": search.corrected_score_,
-        }
-        shown = f"{search.report()}".replace(model.prefix, "")
-        return Outcome(shown, search, {name: result}, failures, details)
+        winner = clone(model.estimator).set_params(**search.cv_results_["params"][best])
+        return search_outcome(name, search, best, model.prefix)._replace(winner=winner)
 
     def _compare(self, models: dict[str, Model]) -> Outcome:
         """A model with a grid is tuned inside each fold, so that the comparison is fair."""
@@ -172,7 +177,9 @@ class _Job:
             },
         }
         failures = [failure for each in results.values() for failure in each.failures]
-        return Outcome(comparison, comparison, results, failures, details)
+        return Outcome(
+            comparison, comparison, results, failures, details, estimators[comparison.best]
+        )
 
     def _nested(self, model: Model) -> Any:
         cv = self._problem.splitter
@@ -206,38 +213,8 @@ def _facts(outcome: Outcome, problem: Problem, options: Any) -> Any:
         ],
         "rows": len(problem.y),
         "rows_without_target": len(problem.lines) - len(problem.y),
+        "dropped_rows": problem.dropped,
         "task": "classes" if problem.has_classes else "numbers",
         "random_state": options.random_state,
         "run": asdict(result.run),
     }
-
-
-def _save(table: pd.DataFrame, path: Path) -> None:
-    suffix = path.suffix.lower()
-    if suffix in (".parquet", ".pq"):
-        table.to_parquet(path, index=False)
-    else:
-        table.to_csv(path, index=False, sep="\t" if suffix == ".tsv" else ",")
-
-
-def _predictions(results: dict[str, CVResult], problem: Problem) -> pd.DataFrame:
-    """A line for each row of the file, in its order; with repeats, one for each repeat."""
-    table = None
-    for name, result in results.items():
-        if (made := result.predictions) is None:
-            continue
-        columns: dict[str, Any] = {"prediction": made.values}
-        if problem.labels is not None:
-            has_chances = made.classes is not None
-            codes = made.values.argmax(axis=1) if has_chances else made.values
-            columns = {"prediction": problem.labels[codes].astype(str)}
-            chances = zip(problem.labels, made.values.T, strict=True) if has_chances else ()
-            columns |= {f"p_{label}": column for label, column in chances}
-        prefix = f"{name} " * (len(results) > 1)
-        place = {"row": problem.lines.get_indexer(problem.X.index[made.row]), "fold": made.split}
-        own = pd.DataFrame(place | {prefix + key: value for key, value in columns.items()})
-        table = own if table is None else table.merge(own, how="outer", on=["row", "fold"])
-    every_row = pd.DataFrame({"row": range(len(problem.lines))})
-    if table is None:
-        return every_row
-    return every_row.merge(table.astype({"fold": "Int64"}), how="left", on="row")

@@ -36,6 +36,16 @@ def log_predictive_density(
     -------
     float
         Minus infinity if the model rules out a row that occurred. Nothing is clipped.
+
+    Examples
+    --------
+    >>> from foldpar import cross_val_score
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> scores = cross_val_score(GaussianNB(), X, y, scoring=log_predictive_density)
+    >>> round(float(scores.mean()), 1)
+    -0.1
     """
     weights = None if sample_weight is None else np.asarray(sample_weight)
     return float(np.average(_log_densities(estimator, X, y), weights=weights))

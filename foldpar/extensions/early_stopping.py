@@ -68,6 +68,15 @@ class EarlyStoppingEstimator(MetaEstimatorMixin, BaseEstimator):
         The number of rounds that scored best, counted from 1 for every library.
 
     Other fitted attributes, such as `feature_importances_`, are the model's or its booster's.
+
+    Examples
+    --------
+    >>> from sklearn.ensemble import HistGradientBoostingClassifier
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> booster = HistGradientBoostingClassifier(max_iter=500, learning_rate=0.5)
+    >>> EarlyStoppingEstimator(booster, 0.3, patience=3).fit(X, y).best_iteration_ < 500
+    True
     """
 
     def __init__(

@@ -25,6 +25,12 @@ class Holdout(BaseCrossValidator):
     test_size : float or int, default=0.2
         A share of the rows, or a number of them. Whole groups meet it as nearly as they can.
     random_state : int, RandomState or None, default=None
+
+    Examples
+    --------
+    >>> ((train, test),) = Holdout(0.25, random_state=0).split(range(8), [0, 1] * 4)
+    >>> len(train), sorted((test % 2).tolist())
+    (6, [0, 1])
     """
 
     __metadata_request__split = {"groups": True}
@@ -56,6 +62,11 @@ class Bootstrap(BaseCrossValidator):
     ----------
     n_resamples : int, default=200
     random_state : int, RandomState or None, default=None
+
+    Examples
+    --------
+    >>> [len(train) for train, test in Bootstrap(3, random_state=0).split(range(10))]
+    [10, 10, 10]
     """
 
     __metadata_request__split = {"groups": True}
@@ -105,6 +116,14 @@ class TimeSplit(BaseCrossValidator):
         "14D", "2W", "12h" or "30min".
     window : int, str or timedelta, optional
         How far training reaches back from the gap. By default, to the start.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> days = np.array(["2024-01-09", "2024-01-01", "2024-01-08", "2024-01-02"], "M8[D]")
+    >>> for train, test in TimeSplit(1, gap="6D").split(days, groups=days):
+    ...     print(train, test)
+    [1] [0 2]
     """
 
     __metadata_request__split = {"groups": True}

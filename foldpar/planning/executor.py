@@ -59,6 +59,16 @@ class Executor:
     on_fold : callable, optional
         Called in the caller with the record of each finished fold. If it raises, the rest are
         cancelled and the exception reaches you.
+
+    Examples
+    --------
+    >>> from foldpar import cross_val_score
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> executor = Executor("local", n_jobs=2, fold_timeout=60)
+    >>> len(cross_val_score(GaussianNB(), X, y, executor=executor))
+    5
     """
 
     backend: BackendName = "auto"

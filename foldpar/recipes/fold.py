@@ -81,6 +81,19 @@ class Fold:
     n_steps : int or None
         Set it to how many reports there will be at most. The time left, and pruning, then need
         not wait for another fold to end.
+
+    Examples
+    --------
+    >>> from foldpar import run_folds
+    >>> def train(fold):
+    ...     for epoch in range(len(fold.history), 2):
+    ...         (fold.dir / "weights").write_text(str(epoch))
+    ...         fold.report(loss=1 / (1 + epoch))
+    ...         fold.save()
+    ...     return len(fold.X_test)
+    >>> first = run_folds(train, list(range(10))).folds[0]
+    >>> first.history, (first.dir / "weights").read_text()
+    ([{'loss': 1.0}, {'loss': 0.5}], '1')
     """
 
     def __init__(self, data: FoldData, params: Params, link: Link, resumption: Resumption) -> None:

@@ -66,6 +66,16 @@ class CVResult(Printable, dict[str, Any]):
         Out-of-fold predictions, if `return_predictions` was given.
     run : RunSummary
         Where it ran and what it cost.
+
+    Examples
+    --------
+    >>> from foldpar import cross_validate
+    >>> from sklearn.naive_bayes import GaussianNB
+    >>> from sklearn.datasets import load_iris
+    >>> X, y = load_iris(return_X_y=True)
+    >>> result = cross_validate(GaussianNB(), X, y, return_estimator=True)
+    >>> [round(each, 2) for each in result.interval()], result.predict(X[:1]).tolist()
+    ([0.9, 1.0], [0])
     """
 
     def __init__(
