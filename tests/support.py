@@ -65,6 +65,11 @@ def perform(act):
         ctypes.PyDLL("kernel32").Sleep(600_000) if ON_WINDOWS else ctypes.PyDLL(None).sleep(600)
 
 
+def polars():
+    """It does not load under Wine."""
+    return pytest.importorskip("polars")
+
+
 def as_in_a_new_process():
     np.random.set_bit_generator(np.random.MT19937())
 

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import sklearn
 from numpy.testing import assert_array_equal
@@ -35,6 +34,7 @@ from support import (
     address_of,
     as_in_a_new_process,
     notes,
+    polars,
     run_script,
     start_script,
     wait_until,
@@ -334,7 +334,7 @@ def test_fingerprints_tell_apart_what_matters():
             *(pd.Series(["a"]), pd.Series(["a"], dtype="category"), pd.Series(["a"], name="n")),
             *(pd.DataFrame({"a": [2**60 + each, None]}, dtype="Int64") for each in (0, 1)),
             pd.Series(["a"], dtype=pd.CategoricalDtype(ordered=True)),
-            *(pl.DataFrame({"a": [each]}) for each in ("x", "y")),
+            *(polars().DataFrame({"a": [each]}) for each in ("x", "y")),
             *(sparse.csr_array(np.eye(2)[::each]) for each in (1, -1)),
             *(make_pipeline(closure(1), closure(2)), make_pipeline(closure(2), closure(1))),
             *(np.random.RandomState(0), np.random.RandomState(1), np.sin, np.cos),

@@ -11,14 +11,13 @@ from pathlib import Path
 import h5py
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from lightgbm import LGBMRegressor
 from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
 
 import foldpar
-from support import ROWS, TARGETS, CommandLineCluster, needs_deep_learning, write_files
+from support import ROWS, TARGETS, CommandLineCluster, needs_deep_learning, polars, write_files
 
 
 @pytest.fixture(autouse=True)
@@ -48,7 +47,7 @@ def write(path, value):
 
 def write_table(path, value):
     Path(path).parent.mkdir(exist_ok=True)
-    pl.DataFrame({"a": [value]}).write_parquet(path)
+    polars().DataFrame({"a": [value]}).write_parquet(path)
 
 
 def write_files_to_count(folder, count):
@@ -64,9 +63,9 @@ def output_of(*command, **options):
 WAYS_TO_READ = {
     "open": (lambda f: float(Path(f"config{1}").read_text()), lambda v: write("config1", v)),
     "pandas": (lambda f: pd.read_csv(f"t{1}").iloc[0, 0], lambda v: write("t1", f"a\n{v}")),
-    "native": (lambda f: pl.read_parquet("t.pq").item(), lambda v: write_table("t.pq", v)),
+    "native": (lambda f: polars().read_parquet("t.pq").item(), lambda v: write_table("t.pq", v)),
     "native folder": (
-        lambda f: pl.read_parquet("parts").item(),
+        lambda f: polars().read_parquet("parts").item(),
         lambda v: write_table("parts/0.parquet", v),
     ),
     "listing": (lambda f: len(os.listdir(f"d{1}")), lambda v: write_files_to_count("d1", v)),
@@ -136,7 +135,9 @@ def test_files_that_records_in_the_data_name_count():
     found = []
     for value in (1, 1, 3):
         write_table("image0.pq", 1), write_table("image1.pq", value)
-        found.append(run(lambda f: pl.read_parquet(f.X_test[1]["image"]).item(), rows, version="1"))
+        found.append(
+            run(lambda f: polars().read_parquet(f.X_test[1]["image"]).item(), rows, version="1")
+        )
     assert found == [(1, 0), (1, 2), (3, 0)]
 
 

@@ -10,7 +10,6 @@ import warnings
 import lightgbm
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import sklearn
 import xgboost
@@ -55,7 +54,7 @@ from foldpar.sharing.rules.ridge import RidgeRule
 from foldpar.sharing.tree import STRICT_VARIABLE, SharingTree
 from foldpar.tasks.data import Table
 from oracle import QUIRKS, data, fits_saved, search, shared_run, why_not_shared
-from support import note, notes, wait_until
+from support import note, notes, polars, wait_until
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -482,7 +481,7 @@ def test_candidates_that_a_rule_declines_spread_over_the_workers(workers, tmp_pa
     "X",
     [
         pd.DataFrame(np.ones((1000, 2)), columns=["nbytes", "nnz"]),
-        pl.DataFrame({"nbytes": np.ones(2000)}),
+        polars().DataFrame({"nbytes": np.ones(2000)}),
         sparse.csr_array(np.ones((1000, 1))),
     ],
     ids=lambda X: type(X).__module__.partition(".")[0],

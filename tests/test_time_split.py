@@ -4,7 +4,6 @@ import datetime
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as ms
@@ -12,6 +11,7 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 import foldpar
+from support import polars
 
 DAYS = np.random.default_rng(0).permutation(np.repeat(np.arange(60), 3))
 DATES = pd.Series(pd.Timestamp("2024-03-01") + pd.to_timedelta(DAYS, "D"))
@@ -22,7 +22,7 @@ KINDS = {
     "objects": list(DATES.dt.date),
     "zoned objects": list(DATES.dt.tz_localize("Asia/Tokyo")),
     "periods": DATES.dt.to_period("D"),
-    "polars": pl.Series(list(DATES.dt.date)),
+    "polars": None,
     "ordered": pd.Series(pd.Categorical(59 - DAYS, range(60)[::-1], ordered=True)),
 }
 
@@ -32,9 +32,10 @@ def test_it_divides_times_as_scikit_learn_divides_rows(kind):
     spans = [(4, 10)] + [("4D", "10 days"), (datetime.timedelta(4), 10), (4, "240h")] * (
         kind not in ("numbers", "ordered")
     )
+    times = polars().Series(KINDS["objects"]) if kind == "polars" else KINDS[kind]
     expected = list(ms.TimeSeriesSplit(3, gap=4, max_train_size=10).split(range(60)))
     for gap, window in spans:
-        found = foldpar.TimeSplit(3, gap=gap, window=window).split(DAYS, groups=KINDS[kind])
+        found = foldpar.TimeSplit(3, gap=gap, window=window).split(DAYS, groups=times)
         for rows, days in zip(found, expected, strict=True):
             for part in (0, 1):
                 assert_array_equal(rows[part], np.flatnonzero(np.isin(DAYS, days[part])))

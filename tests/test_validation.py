@@ -7,7 +7,6 @@ import tracemalloc
 
 import numpy as np
 import pandas as pd
-import polars as pl
 import pytest
 import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
@@ -26,7 +25,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import foldpar
 from foldpar import splits
-from support import ROWS, TARGETS, Scripted, notes
+from support import ROWS, TARGETS, Scripted, notes, polars
 
 TREE = DecisionTreeClassifier(random_state=0)
 
@@ -90,7 +89,7 @@ def test_any_container(backend, cancer, tmp_path, kind):
         "strided": lambda: X[:, ::2],
         "coo": lambda: sparse.coo_array(X),
         "pandas": lambda: pd.DataFrame(X, index=np.arange(len(X))[::-1]),
-        "polars": lambda: pl.DataFrame(X),
+        "polars": lambda: polars().DataFrame(X),
         "lists": X.tolist,
     }[kind]()
     assert_same_scores(backend, TREE, X, pd.Series(y).map({0: "no", 1: "yes"}))

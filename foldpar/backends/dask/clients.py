@@ -60,7 +60,13 @@ def _private_cluster(n_slots: int) -> Any:
     # `__main__` guard, and nothing outlives the caller.
     # It never spills, so its scratch folders can go at once, where a kill could not leave them.
     search_path = list(sys.path)
-    with tempfile.TemporaryDirectory() as scratch, dask.config.set(temporary_directory=scratch):
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
+        # Windows could not remove a lock that is held.
+        dask.config.set(
+            {"temporary-directory": scratch, "distributed.worker.use-file-locking": False}
+        ),
+    ):
         cluster = LocalCluster(
             n_workers=1,
             threads_per_worker=n_slots,
