@@ -57,12 +57,12 @@ Files = dict[str, FileEntry]  # by relative path, each folder before what is in 
 class ResultFolder(NamedTuple):
     """A folder inside a checkpoint, or inside a temporary one that it keeps alive."""
 
-    root: Path | TemporaryFolder
+    root: str | TemporaryFolder
     name: str
 
     @property
     def path(self) -> Path:
-        return (self.root if isinstance(self.root, Path) else self.root.path) / self.name
+        return Path(self.root if isinstance(self.root, str) else self.root.path, self.name)
 
 
 @stored

@@ -1,5 +1,6 @@
 """Numbers and names as a report says them."""
 
+import re
 from typing import Any
 
 
@@ -47,3 +48,7 @@ def listed(items: list[str], most: int = 3) -> str:
 
 def reported(numbers: dict[str, float]) -> str:
     return ", ".join(f"{name} {setting(value)}" for name, value in numbers.items())
+
+
+def names_a_loss(metric: str) -> bool:
+    return bool(re.fullmatch(r"(?!neg)(.*_)?(loss|error|r?mse|mae)(_.*)?", metric, re.IGNORECASE))

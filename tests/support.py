@@ -65,9 +65,13 @@ def perform(act):
         ctypes.PyDLL("kernel32").Sleep(600_000) if ON_WINDOWS else ctypes.PyDLL(None).sleep(600)
 
 
+def library(name):
+    """Some do not load under Wine, or beside the newest scikit-learn."""
+    return pytest.importorskip(name, exc_type=ImportError)
+
+
 def polars():
-    """It does not load under Wine."""
-    return pytest.importorskip("polars")
+    return library("polars")
 
 
 def as_in_a_new_process():

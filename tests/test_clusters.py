@@ -27,9 +27,18 @@ from foldpar.backends.dask import clients as dask_clients
 from foldpar.backends.dask import cluster as dask_cluster
 from foldpar.backends.dask.backend import DaskBackend
 from foldpar.backends.dask.worker import BEGUN
-from support import ROWS, TARGETS, CommandLineCluster, Scripted, note, notes, wait_until
+from support import (
+    ROWS,
+    TARGETS,
+    CommandLineCluster,
+    Scripted,
+    needs_posix,
+    note,
+    notes,
+    wait_until,
+)
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, needs_posix]
 
 LOOPBACK = {
     "host": "127.0.0.1",
@@ -172,7 +181,7 @@ def test_a_gateways_cluster_object(client):
     assert_array_equal(noisy_scores(gateway), noisy_scores("serial"))
 
 
-@pytest.mark.parametrize("blow", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("blow", ["SIGKILL", "SIGSTOP"])
 def test_a_lost_scheduler_is_an_error(tmp_path, monkeypatch, blow):
     with ThreadPoolExecutor() as threads, CommandLineCluster(tmp_path) as cluster:
         cluster.add_worker()
@@ -182,7 +191,7 @@ def test_a_lost_scheduler_is_an_error(tmp_path, monkeypatch, blow):
         )
         wait_until(lambda: notes(tmp_path / "log"))
         monkeypatch.setattr(dask_cluster, "_SILENCE_SECONDS", 1)
-        cluster.scheduler.send_signal(blow)
+        cluster.scheduler.send_signal(getattr(signal, blow))
         with pytest.raises(ConnectionError, match="Lost the scheduler"):
             running.result(timeout=30)
 

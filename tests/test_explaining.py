@@ -59,7 +59,7 @@ def test_a_joblib_backend_that_cannot_be_followed_is_named(capsys):
     "fault", [lambda _: len(1), lambda _: {}[0]], ids=["TypeError", "KeyError"]
 )
 def test_an_unexpected_error_is_not_called_bad_usage(fault, monkeypatch, caplog):
-    monkeypatch.setattr(run, "_executor", fault)
+    monkeypatch.setattr(run, "executor_of", fault)
     with caplog.at_level("WARNING", "foldpar"):
         plain, debugged = (CliRunner().invoke(app, [*e, "run", "iris"]) for e in ([], ["--debug"]))
     assert (plain.exit_code, debugged.exit_code) == (70, 70)

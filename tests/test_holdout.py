@@ -15,6 +15,7 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import Pipeline, make_pipeline
 
 import foldpar
+from support import library
 
 IDS = np.arange(200)
 RARE = (IDS % 10 == 0).astype(int)
@@ -183,6 +184,7 @@ def test_early_stopping_names_what_it_serves():
 
 
 def test_a_sampler_leaves_the_validation_rows_as_they_are(cancer):
+    library("imblearn")
     from imblearn.over_sampling import SMOTE
     from imblearn.pipeline import make_pipeline
 

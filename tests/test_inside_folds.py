@@ -346,7 +346,7 @@ def test_misuse_is_named():
     def run(train):
         return foldpar.run_folds(train, ROWS, only=[0], error_score="raise")
 
-    with pytest.raises(TypeError, match="note='fine' is none"):
+    with pytest.raises(TypeError, match="got note='fine'"):
         run(lambda fold: fold.report(loss=1, note="fine"))
     with pytest.raises(RuntimeError, match="in its own process"):
         run(lambda fold: pickle.loads(pickle.dumps(fold)).save())

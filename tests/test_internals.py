@@ -15,7 +15,7 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.svm import SVR
 
-from foldpar.internals import dask, lightgbm, pandas, python, sklearn
+from foldpar.internals import dask, lightgbm, pandas, python, sklearn, sklearn_searches
 from foldpar.internals.joblib import active_backend, loky_process
 from foldpar.internals.sklearn_trees import TreeBuilder
 from support import ROWS, TARGETS, needs_deep_learning, run_script
@@ -28,7 +28,7 @@ def test_scikit_learns_scorers_and_checks():
     assert list(sklearn.named_scorers(metrics.check_scoring(Ridge(), ["r2"]))) == ["r2"]
     assert not sklearn.accepts_weights(metrics.get_scorer("neg_max_error"))
     assert sklearn.is_listing_of_splits(model_selection.check_cv([([0], [1])]))
-    assert "refit" in sklearn.search_constraints(model_selection.GridSearchCV)
+    assert "refit" in sklearn_searches.constraints(model_selection.GridSearchCV)
     search = model_selection.GridSearchCV(Ridge(), {})
     assert sklearn.best_index(search, "a", {"rank_test_a": np.array([2, 1])}) == 1
     with pytest.raises(ValueError, match="alpha"):
@@ -105,7 +105,7 @@ def test_python():
     base, askers = abc.ABCMeta("Base", (), {}), []
     base.register(int)
     assert python.virtual_subclasses(base) == [int]
-    assert python.encoded_environment() == dict(os.environb)
+    assert set(map(os.fsdecode, python.encoded_environment())) == set(os.environ)
     with python.noting_entropy(askers.append):
         np.random.default_rng()
     assert [each.f_code.co_name for each in askers] == ["test_python"]

@@ -13,7 +13,7 @@ from sklearn.naive_bayes import GaussianNB
 from sklearn.tree import DecisionTreeClassifier
 
 import foldpar
-from support import address_of, run_script
+from support import address_of, library, run_script
 
 pytestmark = pytest.mark.slow
 
@@ -21,6 +21,7 @@ heavy = pytest.mark.heavy
 
 
 def imbalanced_learn():
+    library("imblearn")
     from imblearn.over_sampling import SMOTE
     from imblearn.pipeline import make_pipeline
 

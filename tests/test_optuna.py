@@ -155,12 +155,15 @@ def test_a_killed_search_finishes_the_trials_that_were_running(workers, tmp_path
 
 
 def test_nested_trials_see_only_their_own_fold(backend, diabetes):
-    study = new_study()
+    storage = optuna.storages.InMemoryStorage()
+    new_study(storage=storage)  # so that the next has another id than a new one would
+    study = new_study(storage=storage, sampler=optuna.samplers.TPESampler(seed=0))
+    study.optimize(lambda trial: trial.suggest_float("alpha", 1, 2), 2)
     search = foldpar.OptunaSearchCV(Ridge(), ALPHAS, cv=3, study=study, n_trials=4, race=False)
     nested = foldpar.cross_validate(
         search, *diabetes, cv=2, return_estimator=True, executor=backend
     )
-    assert not study.trials
+    assert len(study.trials) == 2
     for fitted, (train, test) in zip(
         nested["estimator"], ms.KFold(2).split(diabetes[0]), strict=True
     ):

@@ -14,9 +14,10 @@ import sklearn
 from sklearn.linear_model import SGDRegressor
 
 import foldpar
-from support import ROWS, TARGETS, address_of, run_script, wait_until, write_files
+from support import ROWS, TARGETS, address_of, needs_posix, run_script, wait_until, write_files
 
 
+@needs_posix
 def test_a_fold_can_start_processes(backend, tmp_path):
     source = """
         import concurrent.futures, logging, multiprocessing, os, subprocess, sys
@@ -27,7 +28,7 @@ def test_a_fold_can_start_processes(backend, tmp_path):
             return value * value
 
         def train(fold):
-            with multiprocessing.Pool(2) as pool:
+            with multiprocessing.get_context("fork").Pool(2) as pool:
                 total = sum(pool.map(square, [1, 2]))
             spawn = multiprocessing.get_context("spawn")
             with concurrent.futures.ProcessPoolExecutor(1, spawn) as pool:
@@ -49,6 +50,7 @@ def test_a_fold_can_start_processes(backend, tmp_path):
     assert (tmp_path / "log").read_text() == "child squaring\n" * 4
 
 
+@needs_posix
 def test_a_forked_copy_of_the_caller_leaves_the_workers_alone(tmp_path):
     source = """
         import os, sys, foldpar
@@ -119,16 +121,16 @@ def test_a_cluster_gets_only_the_variables_that_the_script_set(client, tmp_path)
     source = """
         import os, sys, foldpar
         os.environ["MODE"] = "fast"
-        os.environ["PATH"] += ":/opt/tools"
+        os.environ["PATH"] += os.pathsep + "/opt/tools"
         def read(fold):
             fold.keep(**{name: os.environ.get(name) for name in ("MODE", "PATH", "TOKEN")})
             return 0
         kept = foldpar.run_folds(read, range(9), executor=sys.argv[1]).folds[0].kept
-        print(kept["MODE"], kept["TOKEN"], "secret" in kept["PATH"], kept["PATH"][-11:])
+        print(kept["MODE"], kept["TOKEN"], "secret" in kept["PATH"], kept["PATH"][-10:])
     """
-    given = {"TOKEN": "secret", "PATH": os.environ["PATH"] + ":/secret"}
+    given = {"TOKEN": "secret", "PATH": os.environ["PATH"] + os.pathsep + "/secret"}
     out = run_script(tmp_path, source, address_of(client), env=given)[0]
-    assert out == "fast None False :/opt/tools\n"
+    assert out == "fast None False /opt/tools\n"
 
 
 def test_prints_reach_the_caller_in_whole_lines_that_name_their_fold(workers, capfd):
@@ -136,7 +138,7 @@ def test_prints_reach_the_caller_in_whole_lines_that_name_their_fold(workers, ca
         print("one", end=" ", flush=True)
         print(f"line of {fold.index}")
         print("10%\r50%\r100%", file=sys.stderr)
-        subprocess.run(["echo", "native"], check=True)
+        subprocess.run([sys.executable, "-Sc", "print('native')"], check=True)
         print("unfinished", end="")
         return 0
 
@@ -246,8 +248,10 @@ def test_tracebacks_show_the_users_file_line_and_source(backend, tmp_path):
     """
     write_files(tmp_path, {"own.py": "def divide(by):\n    return 1 / by\n"})
     out = run_script(tmp_path, source, address_of(backend))[0]
-    assert f'"{tmp_path}/script.py", line 4, in train\n    return own.divide(fold.index)' in out
-    assert f'"{tmp_path}/own.py", line 2, in divide\n    return 1 / by' in out
+    assert (
+        f'"{tmp_path}{os.sep}script.py", line 4, in train\n    return own.divide(fold.index)' in out
+    )
+    assert f'"{tmp_path}{os.sep}own.py", line 2, in divide\n    return 1 / by' in out
 
 
 def test_pdb_lists_the_users_source(tmp_path):

@@ -17,7 +17,16 @@ from sklearn.ensemble import RandomForestRegressor
 from sklearn.linear_model import Ridge
 
 import foldpar
-from support import ROWS, TARGETS, CommandLineCluster, needs_deep_learning, polars, write_files
+from support import (
+    ROWS,
+    TARGETS,
+    CommandLineCluster,
+    library,
+    needs_deep_learning,
+    needs_posix,
+    polars,
+    write_files,
+)
 
 
 @pytest.fixture(autouse=True)
@@ -107,6 +116,7 @@ def test_variables_and_arguments_count_if_the_users_code_reads_them(workers, mon
     assert b"SLURM" not in Path("runs/checkpoint.sqlite").read_bytes()
 
 
+@needs_posix
 def test_what_folds_write_does_not_count(backend):
     def train(fold):
         with open("log.txt", "a") as file:
@@ -225,6 +235,7 @@ PROJECT = {
 @pytest.fixture
 def edited(tmp_path, monkeypatch):
     """Imports the project anew, as a new process would, with some text replaced."""
+    library("pydantic_core")
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
 

@@ -481,12 +481,13 @@ def test_candidates_that_a_rule_declines_spread_over_the_workers(workers, tmp_pa
     "X",
     [
         pd.DataFrame(np.ones((1000, 2)), columns=["nbytes", "nnz"]),
-        polars().DataFrame({"nbytes": np.ones(2000)}),
+        {"nbytes": np.ones(2000)},  # for polars
         sparse.csr_array(np.ones((1000, 1))),
     ],
     ids=lambda X: type(X).__module__.partition(".")[0],
 )
 def test_tables_and_sparse_matrices_are_measured(X):
+    X = polars().DataFrame(X) if isinstance(X, dict) else X
     assert Table(X).nbytes == pytest.approx(16_000, rel=0.01)
 
 

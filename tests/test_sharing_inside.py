@@ -4,9 +4,6 @@ import numpy as np
 import pandas as pd
 import pytest
 import sklearn
-from imblearn.over_sampling import SMOTE
-from imblearn.pipeline import Pipeline as SamplingPipeline
-from imblearn.under_sampling import RandomUnderSampler
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.compose import ColumnTransformer, TransformedTargetRegressor
 from sklearn.decomposition import PCA
@@ -28,7 +25,11 @@ import foldpar
 from foldpar.tasks.scorer_code import methods_asked
 from foldpar.tasks.scoring import RESPONSES
 from oracle import data, fits_saved, search, shared_run, why_not_shared
-from support import note, notes
+from support import library, note, notes
+
+SMOTE = library("imblearn.over_sampling").SMOTE
+RandomUnderSampler = library("imblearn.under_sampling").RandomUnderSampler
+SamplingPipeline = library("imblearn.pipeline").Pipeline
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -81,6 +81,8 @@ def test_a_saved_winner_predicts_from_any_form_of_the_file(houses):
     for frame in (houses, pd.read_csv("train.csv")):
         assert_array_equal(model.predict(frame), houses["kind"])
 
+    assert_array_equal(model.predict(new.assign(city=7)), new["kind"])
+
     houses.drop(columns=["day", "area"]).to_csv("less.csv", index=False)
     houses.assign(area="big").to_csv("odd.csv", index=False)
     for model_file, data, message in [

@@ -3,6 +3,8 @@
 import contextlib
 import io
 import json
+import os
+import pathlib
 import pickle
 import runpy
 import shutil
@@ -28,6 +30,7 @@ from support import as_in_a_new_process
 RELEASE = Path(__file__).with_name("data") / "release-0.1.0"
 CALLS = runpy.run_path(str(RELEASE / "stored_calls.py"))
 X, TARGETS = CALLS["X"], CALLS["TARGETS"]
+STORED_CODE_RUNS = sys.version_info[:2] == (3, 11)  # it is bytecode
 
 pytestmark = pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
 
@@ -40,6 +43,8 @@ def folder(tmp_path):
 
 @pytest.fixture
 def saved(monkeypatch):
+    if os.name == "nt":  # an executor in there holds a path of Linux
+        monkeypatch.setattr(pathlib, "PosixPath", pathlib.PurePosixPath)
     for name in ("Epoch", "hundred"):  # of the script that wrote the files
         monkeypatch.setattr(sys.modules["__main__"], name, CALLS[name], raising=False)
     return pickle.loads((RELEASE / "saved.pickle").read_bytes())
@@ -78,7 +83,8 @@ def test_a_saved_comparison_and_executor(saved):
     gap = comparison.differences["linear", "bayes"]
     assert gap.mean == pytest.approx(means["linear"] - means["bayes"])
     assert "bayes" in str(comparison)
-    assert (saved["executor"].retries, saved["executor"].on_fold(1)) == (3, 101)
+    assert saved["executor"].retries == 3
+    assert not STORED_CODE_RUNS or saved["executor"].on_fold(1) == 101
     assert "retries=3" in repr(saved["executor"])
 
 
@@ -110,7 +116,8 @@ def test_every_stored_result_opens_with_what_it_kept(folder, saved):
     assert len(trained) == 3
     for index, things in trained:
         assert things["epoch"] == CALLS["Epoch"](index / 2)
-        assert (things["local"].value(), things["double"](4)) == (index + 101, 8)
+        if STORED_CODE_RUNS:
+            assert (things["local"].value(), things["double"](4)) == (index + 101, 8)
 
 
 def modules_named_in(pickled):

@@ -3,6 +3,7 @@
 import functools
 import os
 import pickle
+import sys
 import textwrap
 import threading
 import time
@@ -424,3 +425,21 @@ def test_a_change_to_a_large_table_reaches_warm_workers(workers):
         change()
         means.append(foldpar.run_folds(read, ROWS, executor=workers).mean)
     assert means == [9, 103, 104]
+
+
+@pytest.mark.skipif(sys.version_info < (3, 14), reason="annotations are evaluated at once")
+def test_annotations_may_name_what_was_never_imported(backend, tmp_path):
+    source = """
+        import dataclasses, sys, foldpar
+
+        @dataclasses.dataclass
+        class Settings:
+            rate: float = 2.0
+            device: Absent = None
+
+        def train(fold: Absent) -> float:
+            return Settings().rate * len(dataclasses.fields(Settings)) * len([1, 2, 3][1:])
+
+        print(foldpar.run_folds(train, range(4), cv=2, executor=sys.argv[1]).mean)
+    """
+    assert run_script(tmp_path, source, address_of(backend)) == ("8.0\n", "")

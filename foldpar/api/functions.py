@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import numbers
+import warnings
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -25,6 +26,7 @@ from foldpar.results.predictions import kept_predictions
 from foldpar.results.search_table import SearchTable
 from foldpar.results.searches import SearchResult
 from foldpar.types import CV, ErrorScore, ParamGrid, Params, Rows, Score, Space
+from foldpar.wording import names_a_loss
 
 if TYPE_CHECKING:
     from optuna import Study
@@ -56,8 +58,9 @@ def run_folds(
         A number of folds is stratified when y holds classes, and keeps groups apart.
     groups : array-like, optional
     only : list of int, optional
-        Run just these folds, each with the index, rows and seed that it has among all. Unless the
-        executor says where, a lone one runs in the caller, so that a debugger can stop in it.
+        Run just these folds, each with the index, rows and seed that it has among all. To repeat
+        an earlier run's, give its `random_state` or checkpoint. Unless the executor says where, a
+        lone one runs in the caller, so that a debugger can stop in it.
     error_score : float or "raise", default=NaN
         What a failed fold scores.
     executor : Executor, str, Dask client or cluster, optional
@@ -151,6 +154,11 @@ def search_folds(
     arguments = dict(locals())
     has_trials = study is not None or callable(params) or _names_optunas(params)
     sign = _sign_of(study, greater_is_better)
+    if greater_is_better is None and study is None and names_a_loss(metric or ""):
+        doubt = f"Higher values of {metric!r} would count as better. Pass greater_is_better=False"
+        if prune:
+            raise ValueError(f"{doubt}, or True if you mean that.")
+        warnings.warn(f"{doubt}.", stacklevel=2)
     if race and prune and not has_trials:
         raise ValueError("prune=True drops settings between folds too, so leave out race=True.")
     if has_trials and not (isinstance(n_iter, numbers.Integral) and n_iter > 0):

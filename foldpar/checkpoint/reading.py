@@ -94,7 +94,7 @@ def _add_unfinished(
         del content.records[key]  # it is being tried again
     record.history, record.worker, record.started = fit.history, fit.worker, fit.started
     record.folder = (
-        ResultFolder(folder / FOLDERS / fit.root, fit.save) if fit.root and fit.save else None
+        ResultFolder(str(folder / FOLDERS / fit.root), fit.save) if fit.root and fit.save else None
     )
     content.unfinished[key] = record, fit
 

@@ -44,6 +44,6 @@ def decode(text: str, folders: Path, run: bytes, key: Key, params: Any) -> FoldR
         reused=True,
         was_random=fields.get("was_random", True),  # format 1 did not know
         history=fields.get("history", []),
-        folder=root and ResultFolder(folders / root, name),
+        folder=root and ResultFolder(str(folders / root), name),
         pruned="pruned_in" in fields,
     )

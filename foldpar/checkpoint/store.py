@@ -236,7 +236,7 @@ class Checkpoint:
         try:
             pickled = extras and dump_result(extras)
         except Exception as error:  # it was made in the caller, and will be again
-            _log.info("Fold %d will not be reused: it cannot be pickled (%s).", record.index, error)
+            self._say(f"Fold {record.index} will not be reused, as it cannot be pickled: {error}.")
             outcome = Outcome(record.candidate, record.index, record.test, extras=extras)
             if job.recipe.talks and (rest := without_unpicklable(outcome)) and rest.failure:
                 lesser = replace(record, extras=rest.extras, failure=record.failure or rest.failure)

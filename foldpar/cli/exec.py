@@ -27,6 +27,7 @@ def exec_command(options: Any) -> bool:
     executor, program = executor_of(options), _program(options)
     check_outputs([options.data], plot=options.plot, predictions=options.predictions)
     with output_diverted() if options.as_json else contextlib.nullcontext():
+        options.keeps_codes = True  # a program may join on "007"
         problem = load(options, None)
         print(*map(plain, problem.notes), "", sep="\n", flush=True)
         common: dict[str, Any] = {
@@ -51,6 +52,13 @@ def exec_command(options: Any) -> bool:
         except NoScoreError as error:
             _show_output(error.failures)
             raise
+        except ValueError as error:
+            if "metric=" not in str(error):
+                raise
+            names = str(error).partition(" the scores ")[2].partition(", and")[0]
+            raise ValueError(
+                f"The program gave the scores {names}. Name one with --metric."
+            ) from None
     _show_output(outcome.failures)
     return present(outcome, problem, options)
 

@@ -218,6 +218,10 @@ def _text(path: Path, options: Any) -> Read:
         names = _names(len(rows[start]), options) if options.header is False else None
         reading = _reading_of(names or parse(nrows=0), options)
         sample = parse(**reading | {"dtype": str}, nrows=_SAMPLE_ROWS)
+        if options.keeps_codes:
+            codes = [name for name, each in sample.items() if each.str.fullmatch(r"0\d+").any()]
+            options.as_text = [*(options.as_text or ()), *codes]
+            reading = _reading_of(sample, options)
         decimal = options.decimal or cells.decimal_mark(sample, options, separator)
         table = parse(**reading, decimal=decimal, **_EXACT_FLOATS)
     except (pd.errors.ParserError, pd.errors.ParserWarning, csv.Error) as error:

@@ -66,6 +66,8 @@ OutOfFold = Annotated[Path | None, Option(help="Save out-of-fold predictions.")]
 
 
 def gathered(given: dict[str, Any]) -> SimpleNamespace:
-    """With what `predict` alone sets for the readers, and what `run` alone offers."""
+    """With what `predict` and `exec` set for the readers, and what `run` alone offers."""
     reading = {"fewest_columns": 2, "words": [], "layouts": [], "usual_decimal": None}
-    return SimpleNamespace(**reading | {"share_work": True, "equivalent": False} | given)
+    return SimpleNamespace(
+        **reading | {"keeps_codes": False, "share_work": True, "equivalent": False} | given
+    )

@@ -81,6 +81,9 @@ class SavedModel:
         self, name: str, column: pd.Series, decimal: str, date_format: str | None
     ) -> pd.Series:
         kind = self.kinds[name]
+        if kind in ("verbatim", "text") and column.dtype.kind in "iuf":  # as pandas reads "007"
+            known = self.reading["spellings"].get(name, {})
+            column = column.map(lambda each: known.get(each, f"{each:.15g}"), "ignore")
         if kind == "verbatim":
             return cells.verbatim(column)
         column = (

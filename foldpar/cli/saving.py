@@ -24,6 +24,8 @@ from foldpar.wording import counted, plain
 def save_model(estimator: Any, problem: Problem, options: Any) -> None:
     kinds = {name: _kind_of(column, problem) for name, column in problem.X.items()}
     reading = problem.reading | {"missing": options.missing or [], "header": options.header}
+    texts = (name for name in kinds if kinds[name] in ("verbatim", "text"))
+    reading["spellings"] = {name: _spellings(problem.X[name]) for name in texts}
     model = SavedModel(estimator, problem.target, problem.labels, kinds, reading)
     own = list(loaded_user_modules().values())
     for module in own:  # so that the file loads where the user's models.py is not
@@ -36,6 +38,13 @@ def save_model(estimator: Any, problem: Problem, options: Any) -> None:
     unfinished = options.save.with_name(f".{options.save.name}.{os.getpid()}")
     unfinished.write_bytes(content)
     unfinished.replace(options.save)
+
+
+def _spellings(column: pd.Series) -> dict[float, str]:
+    """Of the values that could be taken for numbers."""
+    texts = pd.Series(column.dropna().unique())
+    numbers = pd.to_numeric(texts, errors="coerce").dropna()
+    return dict(zip(numbers.astype(float), texts[numbers.index], strict=True))
 
 
 def _kind_of(column: pd.Series, problem: Problem) -> str:

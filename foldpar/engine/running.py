@@ -142,7 +142,7 @@ class RunningFits:
             self._progress.show((job, key), None)
             record.history = fit.state.history
             if name := fit.final or fit.state.save:
-                root = fit.temporary or self._folders_of(fit).root
+                root = fit.temporary or str(self._folders_of(fit).root)
                 record.folder = ResultFolder(root, name)
         if self._checkpoint:
             self._checkpoint.store(job, record, had_begun=fit is not None)

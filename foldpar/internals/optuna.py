@@ -26,3 +26,10 @@ def stoppable(study: Any) -> Iterator[None]:
 
 def is_stopped(study: Any) -> bool:
     return bool(study._stop_flag)
+
+
+def forget_study(sampler: Any) -> None:
+    """A sampler that has been used keeps what it learnt of that study's space."""
+    for part in vars(sampler).values():
+        if hasattr(part, "_study_id") and hasattr(part, "_include_pruned"):
+            part.__init__(part._include_pruned)

@@ -1,7 +1,8 @@
-"""The standard library's private names."""
+"""The standard library's private names, and what differs between Pythons."""
 
 import abc
 import contextlib
+import inspect
 import multiprocessing.process
 import os
 import random
@@ -9,6 +10,9 @@ import sys
 from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
+
+if sys.version_info >= (3, 14):
+    import annotationlib
 
 
 def virtual_subclasses(cls: abc.ABCMeta) -> list[type]:
@@ -49,3 +53,19 @@ def overriding(obj: Any, method: str, replacement: Callable[..., Any]) -> Iterat
         yield
     finally:
         del vars(obj)[method]
+
+
+def annotations_of(obj: Any) -> dict[str, Any]:
+    if sys.version_info >= (3, 14):
+        try:
+            return annotationlib.get_annotations(obj)
+        except NameError:  # a name that only a type checker imports
+            return annotationlib.get_annotations(obj, format=annotationlib.Format.STRING)
+    return getattr(obj, "__annotations__", {})
+
+
+def signature_of(function: Any) -> inspect.Signature:
+    """Without evaluating its annotations."""
+    if sys.version_info >= (3, 14):
+        return inspect.signature(function, annotation_format=annotationlib.Format.FORWARDREF)
+    return inspect.signature(function)

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import inspect
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Any
@@ -19,7 +18,7 @@ from sklearn.utils._param_validation import validate_parameter_constraints
 from sklearn.utils.validation import _check_sample_weight as check_weights
 from sklearn.utils.validation import _num_samples as count_rows
 
-from foldpar.internals.python import overriding
+from foldpar.internals.python import overriding, signature_of
 
 __all__ = [
     "absolute_sizes",
@@ -122,7 +121,7 @@ def metric_of(
 def accepts_weights(scorer: Any) -> bool:
     if hasattr(scorer, "_accept_sample_weight"):
         return bool(scorer._accept_sample_weight())
-    return "sample_weight" in inspect.signature(scorer).parameters
+    return "sample_weight" in signature_of(scorer).parameters
 
 
 def binning_once(booster: Any, bins: dict[bool, Any]) -> AbstractContextManager[None]:

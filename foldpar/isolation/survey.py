@@ -92,7 +92,8 @@ class Survey:
             return self._take_in_namespace(vars(obj))
         if isinstance(obj, type):
             self.holders.append(Members(obj, ()))
-            members = {k: v for k, v in vars(obj).items() if callable(v) or not is_dunder(k)}
+            own = definitions.members_of(obj)
+            members = {k: v for k, v in own.items() if callable(v) or not is_dunder(k)}
             members.pop("_abc_impl", None)
             descriptors = [members.pop(k) for k, v in list(members.items()) if _is_descriptor(v)]
             inside = filter(definitions.is_definition, reachable(descriptors))

@@ -132,6 +132,7 @@ class Executor:
     def __getstate__(self) -> dict[str, Any]:
         """A client is stored as its address, and a callback only if it can be."""
         state = vars(self) | {"backend": portable(self.backend), "on_fold": None}
+        state["checkpoint"] = self.checkpoint and os.fspath(self.checkpoint)  # for any system
         with contextlib.suppress(Exception):
             state["on_fold"] = self.on_fold and dump_result(self.on_fold)
         return state

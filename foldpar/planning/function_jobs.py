@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import inspect
 import math
 import warnings
 from collections.abc import Callable, Collection
 from typing import Any
 
+from foldpar.internals.python import signature_of
 from foldpar.planning.announcing import report_failures
 from foldpar.planning.call import Call
 from foldpar.planning.jobs import job_of
@@ -30,7 +30,7 @@ def name_of(function: Any) -> str:
             "use cross_validate or GridSearchCV."
         )
     try:
-        inspect.signature(function).bind("fold")
+        signature_of(function).bind("fold")
     except TypeError as error:
         raise TypeError(f"The function must take one argument, the Fold: {error}.") from None
     except ValueError:
@@ -91,7 +91,8 @@ class FunctionJobs:
         if metric not in names if metric else len(names) > 1:
             raise ValueError(
                 f"The function returned the scores {names}, and metric={metric!r}. Name the one "
-                f"that decides, such as metric={names[0]!r}."
+                f"that decides, such as metric={names[0]!r}. "
+                "For a loss, add greater_is_better=False."
             )
 
     def report(self, records: Collection[FoldRecord]) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import logging
 import math
-import re
 import statistics
 from dataclasses import replace
 
@@ -12,11 +11,10 @@ from foldpar.engine.plans import FirstDone, Listen, News, Plan, Prune, Records, 
 from foldpar.records import FoldRecord, History, Key
 from foldpar.stats.pruning import Curve, Pruner
 from foldpar.tasks.job import Job
-from foldpar.wording import settings
+from foldpar.wording import names_a_loss, settings
 
 _log = logging.getLogger("foldpar")
 _LOOK_AGAIN = 1.05  # times the steps at the last look, so that many reports stay cheap
-_A_LOSS = re.compile(r"(?!neg)(.*_)?(loss|error|r?mse|mae)(_.*)?", re.IGNORECASE)
 
 
 def run_candidates(job: Job) -> Plan[Records]:
@@ -113,7 +111,7 @@ class _Judge:
                 f"The function reports {list(step)}. Name the one to prune by: metric=."
             )
         (name,) = step
-        if self._sign > 0 and _A_LOSS.fullmatch(name):
+        if self._sign > 0 and names_a_loss(name):
             raise ValueError(
                 f"The function reports {name!r}, and higher values would count as better. Pass "
                 f"metric={name!r} with greater_is_better=False, or report the score itself."

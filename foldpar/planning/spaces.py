@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from foldpar.internals.optuna import suggest
+from foldpar.internals.optuna import forget_study, suggest
 from foldpar.types import Params, Space
 
 try:
@@ -21,6 +21,7 @@ except ImportError as error:
 def new_study(sign: int, seed: int, like: optuna.Study | None = None) -> optuna.Study:
     """In memory. `like` lends its sampler and pruner, but none of its trials."""
     sampler = copy.deepcopy(like.sampler) if like else optuna.samplers.TPESampler(seed=seed)
+    forget_study(sampler)
     pruner = copy.deepcopy(like.pruner) if like else None
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)

@@ -168,7 +168,7 @@ class Fold:
         for name, value in values.items():
             number = int(value) if isinstance(value, numbers.Integral) else as_number(value)
             if number is None:
-                raise TypeError(f"fold.report takes numbers, and {name}={value!r:.60} is none.")
+                raise TypeError(f"fold.report takes one number a name; got {name}={value!r:.60}.")
             step[name] = number
         self.history.append(dict(step))
         link.report(step, int(self.n_steps) if self.n_steps else None)

@@ -219,6 +219,7 @@ class SearchTable:
             if self.models and self.heading != self.title
             else []
         )
+        notes += [f"Lower {self.labels[self.metric]} is better."] * (self.sign < 0)
         if not math.isnan(corrected := self.corrected_score()):
             among = " among those that finished" * bool(dropped.any())
             notes.append(

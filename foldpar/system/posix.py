@@ -14,6 +14,8 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import IO, Any
 
+import psutil
+
 assert sys.platform != "win32"
 
 import fcntl
@@ -110,6 +112,11 @@ def sync(path: os.PathLike[str]) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+def first_environment() -> dict[str, str]:
+    """As this process got it."""
+    return dict(psutil.Process().environ())
 
 
 def after_fork(action: Callable[[], object]) -> None:

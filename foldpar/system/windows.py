@@ -19,6 +19,7 @@ assert sys.platform == "win32"
 
 import _winapi
 import msvcrt
+import nt
 from multiprocessing.reduction import DupHandle
 
 FOLDERS = (os.path.join(os.environ.get("SYSTEMROOT", "C:\\Windows"), "System32", ""), "\\\\.\\")
@@ -138,6 +139,11 @@ def sync(path: os.PathLike[str]) -> None:
     """Put a file on the disk. A folder cannot be opened, nor a read-only file for this."""
     with contextlib.suppress(PermissionError), open(path, "rb+") as file:
         os.fsync(file.fileno())
+
+
+def first_environment() -> dict[str, str]:
+    """As this process got it. psutil would give the present one."""
+    return {name.upper(): value for name, value in nt.environ.items()}
 
 
 def after_fork(action: Callable[[], object]) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import re
 import sys
@@ -12,11 +11,10 @@ import warnings
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import psutil
-
 from foldpar.isolation import logs
 from foldpar.isolation.settings import Values, read_settings
 from foldpar.records import FoldWarning
+from foldpar.system import system
 
 _CALLER = uuid.uuid4().hex
 # These describe the caller's machine, and a worker has its own.
@@ -36,7 +34,7 @@ class CallerConfig(NamedTuple):
     loggers: list[str]  # those that have handlers
     has_loguru: bool
     variables: dict[str, tuple[str | None, str | None]]  # as the script found them, and as they are
-    system: str
+    os_name: str
 
     @classmethod
     def here(cls, *, for_cluster: bool) -> CallerConfig:
@@ -56,7 +54,7 @@ class CallerConfig(NamedTuple):
     def set_variables(self) -> None:
         """In a worker. What the script added to a search path is added to the worker's own."""
         for name, (found, value) in self.variables.items():
-            if name.endswith("PATH") and found and self.system != os.name:
+            if name.endswith("PATH") and found and self.os_name != os.name:
                 continue  # its folders mean nothing here
             if value is None:
                 os.environ.pop(name, None)
@@ -72,18 +70,13 @@ class CallerConfig(NamedTuple):
 
 def _changed_variables() -> dict[str, tuple[str | None, str | None]]:
     """Those that were set since this process began. All others stay here, with their secrets."""
-    first, now = _first_environment(), dict(os.environ)
+    first, now = system.first_environment(), dict(os.environ)
     changed = (name for name in sorted({*first, *now}) if first.get(name) != now.get(name))
     return {
         name: (first.get(name) or None if name.endswith("PATH") else None, now.get(name))
         for name in changed
         if not _OF_THE_MACHINE.fullmatch(name)
     }
-
-
-@functools.cache
-def _first_environment() -> dict[str, str]:
-    return dict(psutil.Process().environ())
 
 
 @contextlib.contextmanager

@@ -19,7 +19,7 @@ from operator import attrgetter
 from types import CellType, CodeType, FunctionType, ModuleType
 from typing import Any
 
-from foldpar.internals.python import virtual_subclasses
+from foldpar.internals.python import annotations_of, virtual_subclasses
 from foldpar.project.bytecode import globals_in
 from foldpar.project.ownership import is_user_module
 from foldpar.stored_names import stored
@@ -28,10 +28,10 @@ Reduced = tuple[Any, ...]
 CachedFunction = type(functools.cache(len))
 
 _FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__", "__dict__")
-_FUNCTION_LABELS = ("__name__", "__qualname__", "__module__", "__doc__", "__annotations__")
+_FUNCTION_LABELS = ("__name__", "__qualname__", "__module__", "__doc__")
 _WAYS_IN = ("__wrapped__", "__func__", "fget", "fset", "func")
 _HEAP_TYPE = 1 << 9  # a flag that built-in classes lack
-_NOT_COPIED = ("__dict__", "__weakref__", "_abc_impl", "__slotnames__", "__annotate_func__")
+_NOT_COPIED = ("__dict__", "__weakref__", "_abc_impl", "__slotnames__")
 
 
 def is_definition(obj: Any) -> bool:
@@ -92,6 +92,11 @@ def find(module: str, *names: str) -> Any:
     return found
 
 
+def members_of(cls: type) -> dict[str, Any]:
+    """Without the function that evaluates annotations from Python 3.14 on: it holds the class."""
+    return {name: value for name, value in vars(cls).items() if name != "__annotate_func__"}
+
+
 def parts_of_function(function: FunctionType) -> dict[Any, Any]:
     """Attributes by name, and the contents of its cells by position."""
     parts: dict[Any, Any] = {name: getattr(function, name) for name in _FUNCTION_PARTS}
@@ -124,6 +129,7 @@ def is_dunder(name: Any) -> bool:
 def reduce_function(function: FunctionType, namespace: Any, used: dict[str, Any]) -> Reduced:
     """`namespace` unpickles as its globals, in which the `used` ones are then set."""
     labels = {name: getattr(function, name) for name in _FUNCTION_LABELS}
+    labels["__annotations__"] = annotations_of(function)
     state = parts_of_function(function) | labels, used
     arguments = function.__code__, namespace, function.__closure__
     return new_function, arguments, state, None, None, fill_function
@@ -154,9 +160,11 @@ def new_cached(function: Callable[..., Any], options: dict[str, Any]) -> Any:
 def reduce_class(cls: type) -> Reduced:
     members = {
         name: value
-        for name, value in vars(cls).items()
+        for name, value in members_of(cls).items()
         if name not in _NOT_COPIED and not isinstance(value, types.MemberDescriptorType)
     }
+    if vars(cls).get("__annotate_func__"):
+        members["__annotations__"] = annotations_of(cls)
     early: dict[str, Any]
     early = {k: members[k] for k in ("__module__", "__slots__", "__orig_bases__") if k in members}
     early["__qualname__"] = cls.__qualname__

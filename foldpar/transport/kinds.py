@@ -7,7 +7,6 @@ import decimal
 import enum
 import fractions
 import functools
-import inspect
 import pathlib
 import re
 import sys
@@ -16,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+from foldpar.internals.python import signature_of
 from foldpar.project.ownership import is_user_module
 from foldpar.transport.definitions import CachedFunction
 
@@ -101,7 +101,7 @@ def cached_settings(obj: Any) -> dict[str, Any]:
     """The plain values in what a cached `get_settings()` holds, which a script may have changed."""
     if type(obj) is not CachedFunction or obj.cache_info().currsize != 1:
         return {}
-    if inspect.signature(obj).parameters:
+    if signature_of(obj).parameters:
         return {}
     held = obj()
     members = held if type(held) is dict else getattr(held, "__dict__", {})

@@ -114,7 +114,7 @@ class Pickler(cloudpickle.Pickler):
     def reduce_instance(self, obj: Any) -> Any:
         kind: Any = type(obj)
         if kind is CodeType:
-            return marshal.loads, (marshal.dumps(obj, 2),)  # later versions vary from run to run
+            return _reduce_code(obj)
         if kind is CellType:
             return CellType, ()  # its function fills it
         if kind is functools.cached_property:  # it holds a lock before Python 3.12
@@ -148,6 +148,13 @@ def _by_the_name_of_os(obj: Any) -> tuple[str, ...] | None:
         home for home in ("os", "os.path") if getattr(sys.modules[home], obj.__name__, None) is obj
     )
     return next(((home, obj.__name__) for home in homes), None)
+
+
+def _reduce_code(code: CodeType) -> Reduced:
+    """Marshal's format 2 has no slice, which Python 3.14 makes a constant. Later formats vary."""
+    bare = marshal.dumps(code.replace(co_consts=(None,) * len(code.co_consts)), 2)
+    fill = operator.methodcaller("replace", co_consts=code.co_consts)
+    return fill, (Invocation(marshal.loads, bare),)
 
 
 def _reduce_map(array: np.memmap) -> Reduced:

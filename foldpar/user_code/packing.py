@@ -19,6 +19,7 @@ from types import FunctionType, ModuleType
 from typing import Any
 
 from foldpar.internals.pandas import accessors_of
+from foldpar.internals.python import annotations_of
 from foldpar.isolation.holders import CONTAINERS
 from foldpar.project import bytecode, effects
 from foldpar.project.ownership import is_user_module, loaded_user_modules
@@ -238,7 +239,7 @@ class _StatePickler(PayloadPickler):
             return definitions.find, address
         if address and is_user_module(address[0]):  # a fold may pickle it, and that goes by name
             members = vars(sys.modules[address[0]])
-            hints = re.findall(r"\w+", str(getattr(obj, "__annotations__", "")))
+            hints = re.findall(r"\w+", str(annotations_of(obj)))
             named = [name for name in hints if isinstance(members.get(name), type | ModuleType)]
             self._set_in(address[0], {name: members[name] for name in (address[1], *named)})
         if settings := cached_settings(obj):
@@ -296,7 +297,7 @@ class _StatePickler(PayloadPickler):
 def _updates_of(obj: Any) -> list[Any]:
     """What a script may have changed of a definition that its module makes."""
     if isinstance(obj, type):
-        members = {k: v for k, v in vars(obj).items() if _is_setting(obj, k, v)}
+        members = {k: v for k, v in definitions.members_of(obj).items() if _is_setting(obj, k, v)}
         each_member = obj if issubclass(obj, enum.Enum) else ()
         own = [(definitions.fill_instance, m, variables_of(vars(m))) for m in each_member]
         return [(definitions.fill_class, obj, (members, [])), *own]

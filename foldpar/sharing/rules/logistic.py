@@ -54,6 +54,8 @@ class LogisticProblem:
             self._objective, start.ravel("F"), (penalty,), "L-BFGS-B", jac=True, options=options
         )
         found = np.atleast_2d(result.x.reshape(self._shape, order="F"))
+        if hasattr(model, "alpha") and model.fit_intercept and len(found) > 1:  # as from 1.10
+            found[:, -1] -= found[:, -1].mean()
         learnt = {name: value for name, value in vars(self._fitted).items() if name.endswith("_")}
         vars(model).update(learnt, coef_=found[:, :n_columns])
         model.intercept_ = found[:, -1] if model.fit_intercept else np.zeros(len(found))
@@ -84,6 +86,6 @@ def _passes_trial(kind: Any) -> bool:
         for y in (X[:, 0] > X[:, 1] ** 2, np.digitize(X[:, 0], [-0.5, 0.5])):
             plain, model = candidate.build().fit(X, y), candidate.build()
             LogisticProblem(plain, X, y).fit(model)
-            if not np.array_equal(model.coef_, plain.coef_):
+            if not np.array_equal(model.decision_function(X), plain.decision_function(X)):
                 return False
     return True
