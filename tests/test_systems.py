@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import subprocess
 import sys
 from os.path import join
 from pathlib import Path, PurePosixPath
@@ -117,3 +118,15 @@ def test_no_guard_is_needed_and_text_survives_any_console(tmp_path):
     script = start_script(tmp_path, source, env={"PYTHONIOENCODING": "cp437"})
     out, err = script.communicate()
     assert (out.count("\\u4e2d"), out[-2:], err) == (2, "2\n", "")
+
+
+def test_a_script_with_windows_line_endings_is_found_on_a_shared_disk(client, tmp_path):
+    lines = [
+        "import sys, foldpar",
+        "here = __file__[::-1]",
+        "train = lambda fold: float(__file__[::-1] == here)",
+        "print(foldpar.run_folds(train, range(5), executor=sys.argv[1]).mean)",
+    ]
+    (script := tmp_path / "script.py").write_bytes("\r\n".join(lines).encode())
+    command = [sys.executable, script, client.scheduler.address]
+    assert subprocess.check_output(command, text=True) == "1.0\n"

@@ -40,7 +40,7 @@ def compare(
     Parameters
     ----------
     models : dict
-        Estimators by name; or finished `CVResult`s on the same splits, and then nothing is fitted.
+        Estimators by name; or finished results on the same splits, and then nothing is fitted.
     X, y, cv, scoring, groups, executor
         As in `cross_validate`.
     rope : float, optional

@@ -23,6 +23,14 @@ FOLDER_VARIABLE = "FOLDPAR_PROJECT_FOLDER"  # where a worker may put the files t
 _MOST_LINKS = 1000
 
 
+def _holds(path: Path, content: bytes) -> bool:
+    if not os.path.isfile(path):
+        return False
+    if path.suffix == ".py":  # a script is sent as Python read it, whatever its line endings
+        return path.read_bytes().splitlines() == content.splitlines()
+    return path.read_bytes() == content
+
+
 class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """A module is imported once for the life of the process. New source needs a new process."""
 
@@ -67,8 +75,7 @@ class Importer(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         """On a cluster. Where a disk is shared, the project's large files are in reach as well."""
         texts = {each.path: each.text for each in sources.values() if each.path.endswith(".py")}
         is_here = all(map(os.path.isfile, texts)) and all(
-            path in texts or (os.path.isfile(path) and Path(path).read_bytes() == content)
-            for path, content in files.items()
+            path in texts or _holds(Path(path), content) for path, content in files.items()
         )
         for path, content in () if is_here else (files | texts).items():
             for folder in reversed(parsed(path).parents):
