@@ -277,7 +277,8 @@ def test_any_program_is_a_fold(houses, backend):
 def test_what_is_no_score_fails_its_fold_and_is_shown():
     code = "import sys, time; n = int(sys.argv[1]); time.sleep(99 * (n == 3)); "
     code += "print(['1', '[1] 0.9', '2', '3'][n]); sys.exit('broken' if n == 2 else 0)"
-    options = ["iris", "--folds", 4, "--fold-timeout", 2, "--json"]
+    options = ["iris", "--folds", 4, "--fold-timeout", 20 if sys.platform == "win32" else 2]
+    options.append("--json")
     done = foldpar("exec", *options, "--", sys.executable, "-Sc", code, "{fold}", status=1)
     printed, broken, slow = json.loads(done.stdout)["failures"]
     assert "[1] 0.9" in printed["message"]

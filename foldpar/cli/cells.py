@@ -27,6 +27,11 @@ def is_text(column: pd.Series) -> bool:
     return types.is_object_dtype(column) or isinstance(column.dtype, pd.StringDtype)
 
 
+def are_codes(texts: pd.Series) -> bool:
+    """Mostly digits, and with a leading zero that a number would lose."""
+    return bool(texts.str.fullmatch(r"0\d+").any() and texts.str.isdigit().mean() > 0.5)
+
+
 def verbatim(column: pd.Series) -> pd.Series:
     return column.map(str, "ignore")
 

@@ -219,7 +219,7 @@ def _text(path: Path, options: Any) -> Read:
         reading = _reading_of(names or parse(nrows=0), options)
         sample = parse(**reading | {"dtype": str}, nrows=_SAMPLE_ROWS)
         if options.keeps_codes:
-            codes = [name for name, each in sample.items() if each.str.fullmatch(r"0\d+").any()]
+            codes = [name for name, each in sample.items() if cells.are_codes(each.dropna())]
             options.as_text = [*(options.as_text or ()), *codes]
             reading = _reading_of(sample, options)
         decimal = options.decimal or cells.decimal_mark(sample, options, separator)
