@@ -15,6 +15,7 @@ import foldpar
 ALL_NAN = "its scores are all NaN, and such a search raises"
 WATCHES = "watches, from the caller, what a fit does to an object in a worker"
 FAIL_ON_EVERY_BACKEND = {
+    "test_base_estimator_inputs": "counts the calls of set_params, which foldpar's checks add to",
     "test_custom_run_search": "wants no attribute that scikit-learn lacks, as corrected_score_",
     "test_scalar_fit_param": ALL_NAN,
     "test_search_cv_results_none_param": ALL_NAN,
@@ -22,6 +23,7 @@ FAIL_ON_EVERY_BACKEND = {
 }
 FAIL_IN_WORKERS = {
     "test_cross_val_score_score_func": WATCHES,
+    "test_cv_results": "its scorer draws from a generator, of which each worker has a copy",
     "test_learning_curve_exploit_incremental_learning_routing": WATCHES,
     "test_multi_metric_search_forwards_metadata": WATCHES,
     "test_validation_functions_routing": WATCHES,
@@ -47,7 +49,7 @@ def outcomes_of(setting, folder):
     command = [sys.executable, "-m", "pytest", *options, *modules]
     subprocess.run(command, cwd=folder, env=os.environ | variables, capture_output=True)
     outcomes = json.loads(path.read_text())
-    assert len(outcomes) >= (15 if setting == "serial" else 224)
+    assert len(outcomes) >= (15 if setting == "serial" else 321)
     return outcomes
 
 

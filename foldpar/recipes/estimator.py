@@ -267,7 +267,10 @@ class OuterFoldRecipe(EstimatorRecipe):
         return search
 
     def identity(self) -> object:
-        return super().identity(), self.search.get_params(deep=False), self.search_seed
+        settings = self.search.get_params(deep=False)
+        if settings.get("return_predictions") is None:  # the keys of format 1 lack it
+            settings.pop("return_predictions", None)
+        return super().identity(), settings, self.search_seed
 
 
 def attributes_of_refit(model: Any, seconds: float) -> Params:

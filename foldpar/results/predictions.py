@@ -174,7 +174,7 @@ def _places(
 
 def _known_of(rows: np.ndarray, data: Data) -> tuple[Any, Any]:
     """Their true values, and their labels."""
-    indices = (each.index for each in (data.X, data.y) if hasattr(each, "iloc"))
+    indices = (each.index for each in (data.X, data.y) if _is_indexed(each))
     index, true = next(indices, None), None
     if data.y is not None and not sparse.issparse(data.y):
         with contextlib.suppress(ValueError):  # they may be ragged
@@ -219,3 +219,7 @@ def _widened(values: Any, own: Any, classes: np.ndarray, method: str) -> Any:
     widened = np.full((len(values), len(classes)), impossible, dtype=values.dtype)
     widened[:, np.searchsorted(classes, own)] = values
     return widened
+
+
+def _is_indexed(table: Any) -> bool:
+    return hasattr(table, "iloc") and hasattr(table, "index")
