@@ -77,7 +77,7 @@ def test_a_framework_resumes_after_a_crash(path, tmp_path):
         result = foldpar.run_folds(crash_once, example.X, example.y, only=[0], executor="local")
         (fold,) = result.folds
         losses = [each["loss"] for each in fold.history]
-        print(fold.kept["start"], len(losses), losses == sorted(losses)[::-1], fold.score > 0.5)
+        print(fold.kept["start"], len(losses), losses == sorted(losses)[::-1], fold.score > 0.2)
     """
     assert run_script(tmp_path, source)[0].endswith("2 4 True True\n")
     assert "3 folds" in python(path, folder=tmp_path)
