@@ -309,3 +309,9 @@ def test_times_with_a_gap(houses):
     options = ["data.csv", "-t", "kind", "--time", "day", "--gap", "10D", *SERIAL, "--json"]
     done = foldpar("exec", *options, "--", sys.executable, "-Sc", code, "{train}", "{test}")
     assert json.loads(done.stdout)["metrics"]["score"]["folds"] == [12, 12]
+
+
+def test_a_grid_with_several_scores_needs_a_metric():
+    program = [sys.executable, "-Sc", "import json; print(json.dumps(dict(a=1, b=2)))", "{s}"]
+    done = foldpar("exec", "iris", *SERIAL, "--grid", "s=1,2", "--", *program, status=2)
+    assert "scores ['a', 'b']. Name one with --metric." in " ".join(done.stderr.split())

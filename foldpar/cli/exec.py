@@ -15,6 +15,7 @@ from foldpar.cli.outputs import check_outputs
 from foldpar.cli.problem import load
 from foldpar.cli.program import PLACES, Program
 from foldpar.cli.run import Outcome, executor_of, output_diverted, present, search_outcome
+from foldpar.planning.function_jobs import NoDecidingMetric
 from foldpar.project.ownership import is_of_the_system
 from foldpar.records import Failure, NoScoreError
 from foldpar.wording import plain
@@ -52,10 +53,8 @@ def exec_command(options: Any) -> bool:
         except NoScoreError as error:
             _show_output(error.failures)
             raise
-        except ValueError as error:
-            if "metric=" not in str(error):
-                raise
-            names = str(error).partition(" the scores ")[2].partition(", and")[0]
+        except NoDecidingMetric as error:
+            names, _ = error.args
             raise ValueError(
                 f"The program gave the scores {names}. Name one with --metric."
             ) from None

@@ -23,6 +23,17 @@ from foldpar.tasks.job import Job
 from foldpar.types import CV, ErrorScore, Params
 
 
+class NoDecidingMetric(ValueError):
+    """A search's function returned scores, and `metric` names none of them."""
+
+    def __str__(self) -> str:
+        names, metric = self.args
+        return (
+            f"The function returned the scores {names}, and metric={metric!r}. Name the one "
+            f"that decides, such as metric={names[0]!r}. For a loss, add greater_is_better=False."
+        )
+
+
 def name_of(function: Any) -> str:
     if not callable(function):
         raise TypeError(
@@ -89,11 +100,7 @@ class FunctionJobs:
         if self._notes["prune"] and not isinstance(record.test, dict):
             return  # then it names what is reported
         if metric not in names if metric else len(names) > 1:
-            raise ValueError(
-                f"The function returned the scores {names}, and metric={metric!r}. Name the one "
-                f"that decides, such as metric={names[0]!r}. "
-                "For a loss, add greater_is_better=False."
-            )
+            raise NoDecidingMetric(names, metric)
 
     def report(self, records: Collection[FoldRecord]) -> None:
         """Warn of what went wrong; raise if nothing at all came back."""
