@@ -1,5 +1,6 @@
 import logging
 import os
+import sys
 
 import pytest
 
@@ -35,6 +36,13 @@ def _no_script_outlives_its_test():
     while scripts:
         with scripts.pop() as script:
             script.kill()
+
+
+@pytest.fixture
+def own_folder(tmp_path, monkeypatch):
+    """For the command, which writes where it runs and imports from there."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path[:])
 
 
 @pytest.fixture(scope="session")

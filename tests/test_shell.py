@@ -16,17 +16,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import model_selection as ms
 from sklearn.linear_model import Ridge
 
-from commands import RIDGE, as_json, foldpar
+from commands import RIDGE, TREE, as_json, foldpar
 from support import address_of, write_files
 
-pytestmark = pytest.mark.slow
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("own_folder")]
 SERIAL = ["--jobs", 1, "--folds", 2]
-
-
-@pytest.fixture(autouse=True)
-def _in_a_folder(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path[:])
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +88,39 @@ def test_a_saved_winner_predicts_from_any_form_of_the_file(houses):
             message
             in foldpar("predict", model_file, data, "--predictions", "o.csv", status=2).stderr
         )
+
+
+def test_truth_values_and_new_categories_in_another_form():
+    members = ["true", "false"] * 10
+    table = pd.DataFrame({"member": members, "city": list("abcde") * 4, "y": ["in", "out"] * 10})
+    table.to_csv("data.csv", index=False)  # pandas reads booleans from it
+    table.to_excel("data.xlsx", index=False)  # and text from this
+    for train, new in [("data.csv", "data.xlsx"), ("data.xlsx", "data.csv")]:
+        as_json(train, "-t", "y", "-m", TREE, *SERIAL, "--save", "model")
+        assert "category" not in foldpar("predict", "model", new, "--predictions", "o.csv").stdout
+        assert_array_equal(pd.read_csv("o.csv")["prediction"], table["y"])
+        assert_array_equal(joblib.load("model").predict(pd.read_csv("data.csv")), table["y"])
+    table.replace("c", "z").to_csv("new.csv", index=False)
+    said = foldpar("predict", "model", "new.csv", "--predictions", "o.csv").stdout
+    assert "'city' has a category that training did not, in 4 rows: such as 'z' on line 4" in said
+
+
+@pytest.mark.parametrize(("word", "end"), [("a", ","), ("a\tb", ""), ("a &amp; b", "")])
+def test_stray_separators_in_a_file_without_a_header(word, end):
+    rows = [f"{word if each == 0 else 'a'},{each},{2 * each}{end}" for each in range(10)]
+    Path("data.csv").write_text("\n".join(rows))
+    options = ["data.csv", "--no-header", "--drop", 0, "-m", RIDGE, "-p", "alpha=0", *SERIAL]
+    as_json(*options, "-t", -1, "--save", "model")
+    foldpar("predict", "model", "data.csv", "--predictions", "out.csv")
+    assert_allclose(pd.read_csv("out.csv")["prediction"], 2 * np.arange(10), atol=1e-9)
+
+
+def test_an_empty_last_column_is_not_guessed_at():
+    Path("data.csv").write_text("".join(f"{each},{each % 3},{each % 4}\n" for each in range(10)))
+    as_json("data.csv", "--no-header", "-t", 0, "-m", RIDGE, *SERIAL, "--save", "model")
+    Path("new.csv").write_text("1,2,\n0,3,\n")
+    said = foldpar("predict", "model", "new.csv", "--predictions", "out.csv", status=2).stderr
+    assert "either '2' is empty or the file has only 2 columns" in said
 
 
 def test_a_file_without_a_header(diabetes):

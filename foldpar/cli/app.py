@@ -181,7 +181,7 @@ def exec_(
     {train} and {test} are CSV files. {fold}, {seed}, {dir}, {predictions} and the names of --grid
     and --param are filled in too. The last line that it prints is a number or a JSON object.
     """
-    options = o.gathered(locals())
+    options = o.gathered(locals() | {"keeps_codes": True})  # a program may join on "007"
     with _explained():
         from foldpar.cli.exec import exec_command
 

@@ -19,6 +19,7 @@ _DATE_LIKE = re.compile(rf"{_DATE}|\d{{1,2}}[ -][A-Za-z]{{3}}|[A-Za-z]{{3,9}} \d
 _SERIAL = r"\d{1,7}([.,]\d+)?"  # a spreadsheet's number for a date
 _CLOCKS = ("", " %H:%M", " %H:%M:%S", " %I:%M %p", " %I:%M:%S %p")
 _BLANKS = re.compile(r"[^\S\n]+")
+_TRUTHS = {"true": 1.0, "false": 0.0}
 _PROBE = 200
 _FEW_VALUES = 10
 
@@ -30,6 +31,11 @@ def is_text(column: pd.Series) -> bool:
 def are_codes(texts: pd.Series) -> bool:
     """Mostly digits, and with a leading zero that a number would lose."""
     return bool(texts.str.fullmatch(r"0\d+").any() and texts.str.isdigit().mean() > 0.5)
+
+
+def numbers_spelt(texts: pd.Series) -> pd.Series:
+    """What another reader could take each for: 7 for "007", 1 for "true", or else NaN."""
+    return pd.to_numeric(texts, errors="coerce").fillna(texts.str.lower().map(_TRUTHS))
 
 
 def verbatim(column: pd.Series) -> pd.Series:
@@ -141,8 +147,8 @@ def _numbers(text: pd.Series, decimal: str) -> pd.Series | None:
         line, value = next(iter(odd.items()))
         raise ValueError(
             f"Column {text.name!r} holds numbers, but line {line} has {value!r}, which is no "
-            f"number with the decimal mark {decimal!r}. Correct it, or give --missing {value!r}, "
-            f"--decimal {other!r} or --text {text.name!r}."
+            f"number with the decimal mark {decimal!r}. Correct it, or give --missing {value!r} "
+            f"or --decimal {other!r}."
         )
     return None
 
@@ -177,7 +183,7 @@ def _dates(text: pd.Series, date_format: str | None) -> pd.Series | None:
         line = best.isna().idxmax()
         raise ValueError(
             f"Column {text.name!r} holds dates, but line {line} has {text[line]!r}. Correct it, or "
-            f"give --missing {text[line]!r} or --text {text.name!r}."
+            f"give --missing {text[line]!r}."
         )
     return None
 

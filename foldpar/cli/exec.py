@@ -13,7 +13,7 @@ import foldpar
 from foldpar.cli.models import literal, name_value_pairs, split_values
 from foldpar.cli.outputs import check_outputs
 from foldpar.cli.problem import load
-from foldpar.cli.program import PLACES, Program
+from foldpar.cli.program import PLACES, Program, ProgramError
 from foldpar.cli.run import Outcome, executor_of, output_diverted, present, search_outcome
 from foldpar.planning.function_jobs import NoDecidingMetric
 from foldpar.project.ownership import is_of_the_system
@@ -28,7 +28,6 @@ def exec_command(options: Any) -> bool:
     executor, program = executor_of(options), _program(options)
     check_outputs([options.data], plot=options.plot, predictions=options.predictions)
     with output_diverted() if options.as_json else contextlib.nullcontext():
-        options.keeps_codes = True  # a program may join on "007"
         problem = load(options, None)
         print(*map(plain, problem.notes), "", sep="\n", flush=True)
         common: dict[str, Any] = {
@@ -103,6 +102,7 @@ def _is_sent(argument: str) -> bool:
 
 def _show_output(failures: list[Failure]) -> None:
     """The report has only a line for each."""
-    if first := next((each for each in failures if "ProgramError" in each.message), None):
-        text = f"Fold {first.fold}: {first.message.partition(': ')[2]}"
+    start = f"{ProgramError.__module__}.{ProgramError.__name__}: "  # a result keeps no exception
+    if first := next((each for each in failures if each.message.startswith(start)), None):
+        text = f"Fold {first.fold}: {first.message.removeprefix(start)}"
         print(*map(plain, text.splitlines()), "", sep="\n", file=sys.stderr)

@@ -6,6 +6,7 @@ import csv
 import itertools
 import lzma
 import re
+import statistics
 import tarfile
 import zipfile
 import zlib
@@ -72,17 +73,27 @@ def _reading_of(columns: Iterable[Any], options: Any) -> dict[str, Any]:
     return {"na_values": marks, "dtype": {name: str for name in marks if folded(name) in texts}}
 
 
-def _names(n_columns: int, options: Any) -> list[str]:
-    """Of a file without a header."""
-    for layout in options.layouts:
-        if len(layout) == n_columns:
-            return list(layout)
-    if options.layouts:
+def _names(rows: Sequence[Sequence[str]], options: Any) -> list[str]:
+    """Of a file without a header. After a last separator on every line, there is no column."""
+    n_columns = len(rows[0])
+    is_open = not any(row[-1].strip() for row in rows if len(row) == n_columns)
+    if not options.layouts:
+        return [*map(str, range(n_columns - is_open)), *[f"Unnamed: {n_columns}"] * is_open]
+    whole, shorter = (
+        next((each for each in options.layouts if len(each) == n), None)
+        for n in (n_columns, n_columns - is_open)
+    )
+    if whole and shorter and whole[: len(shorter)] != shorter:
         raise ValueError(
-            f"The file has {n_columns} columns and no header, but the model's file had "
+            f"Every line ends in a separator, so either {whole[-1]!r} is empty or the file has "
+            f"only {len(shorter)} columns. Give it a header."
+        )
+    if not whole and not shorter:
+        raise ValueError(
+            f"The file has {n_columns - is_open} columns and no header, but the model's file had "
             f"{len(options.layouts[0])}, with its target."
         )
-    return list(map(str, range(n_columns)))
+    return list(whole) if whole else [*(shorter or ()), f"Unnamed: {n_columns}"]
 
 
 def _lines_above(rows: Sequence[Sequence[str]], start: int) -> list[int]:
@@ -154,7 +165,7 @@ def _workbook(path: Path, options: Any) -> Read:
             layout = {
                 "header": None,
                 "skiprows": start,
-                "names": _names(len(heads[sheet][0]), options),
+                "names": _names(heads[sheet][start:], options),
             }
         marks = _reading_of(layout.get("names") or book.parse(sheet, nrows=0, **layout), options)[
             "na_values"
@@ -215,7 +226,7 @@ def _text(path: Path, options: Any) -> Read:
             separator, start, rows = _layout(
                 list(itertools.islice(opened.handle, _HEAD_ROWS)), options
             )
-        names = _names(len(rows[start]), options) if options.header is False else None
+        names = _names(rows[start:], options) if options.header is False else None
         reading = _reading_of(names or parse(nrows=0), options)
         sample = parse(**reading | {"dtype": str}, nrows=_SAMPLE_ROWS)
         if options.keeps_codes:
@@ -251,7 +262,13 @@ def _layout(lines: list[str], options: Any) -> tuple[str, int, list[list[str]]]:
     ]
     if not found:
         raise no_header_error(options.sought, list(readings.values()))
-    if options.header is False:  # commas beside another separator are decimal marks
+    if options.header is False:  # no name vouches for a row, so most rows must agree
+        widths = {
+            each: statistics.median_high(len(row) for row in readings[each][start:] if row)
+            for _, each, start in found
+        }
+        found = [(widths[each], each, start) for _, each, start in found]
+        # Commas beside another separator are decimal marks.
         found = [each for each in found if each[1] != "," and each[0] > 1] or found
     _, separator, start = max(found, key=lambda each: (each[0], each[1] == ","))
     check_header(readings[separator], start, options)

@@ -71,7 +71,10 @@ def load(options: Any, wants_classes: bool | None) -> Problem:
         elif each in read.nominal and (each != target or wants_classes is not False):
             columns[each] = cells.words(column)
         elif each not in dropped or each in (target, time):
-            columns[each] = cells.typed(column, decimal, options.date_format)
+            try:
+                columns[each] = cells.typed(column, decimal, options.date_format)
+            except ValueError as error:
+                raise ValueError(f"{error} If it is text, give --text {each!r}.") from None
     reading["date_formats"] = {
         k: v.attrs["format"] for k, v in columns.items() if "format" in v.attrs
     }
@@ -176,13 +179,18 @@ def _one_spelling(column: pd.Series, notes: list[str]) -> pd.Series:
     return column.map(spelling)
 
 
+def is_category(column: pd.Series) -> bool:
+    is_worded = cells.is_text(column) or column.dtype == "category"
+    return is_worded and column.nunique() < _MOST_CATEGORIES
+
+
 def _kinds(X: pd.DataFrame) -> str:
     def kind(column: pd.Series) -> str:
         if types.is_numeric_dtype(column):
             return "number"
         if types.is_datetime64_any_dtype(column):
             return "date"
-        return "category" if column.nunique() < _MOST_CATEGORIES else "text"
+        return "category" if is_category(column) else "text"
 
     kinds = {name: kind(column) for name, column in X.items()}
     parts = []

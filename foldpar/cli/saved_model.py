@@ -32,7 +32,8 @@ class SavedModel:
     kinds : dict
         For each feature: "number", "date", "text", "category" or "verbatim".
     reading : dict
-        How the training file was read: its columns, decimal mark, date formats and options.
+        How the training file was read: its columns, categories, decimal mark, date formats and
+        options.
     """
 
     estimator: Any
@@ -81,9 +82,13 @@ class SavedModel:
         self, name: str, column: pd.Series, decimal: str, date_format: str | None
     ) -> pd.Series:
         kind = self.kinds[name]
-        if kind in ("verbatim", "text") and column.dtype.kind in "iuf":  # as pandas reads "007"
+        is_boolean = types.infer_dtype(column) == "boolean"
+        if kind in ("verbatim", "text") and (is_boolean or column.dtype.kind in "iuf"):
+            # As pandas reads "007" and "true".
             known = self.reading["spellings"].get(name, {})
-            column = column.map(lambda each: known.get(each, f"{each:.15g}"), "ignore")
+            column = column.map(
+                lambda each: known.get(each, str(each) if is_boolean else f"{each:.15g}"), "ignore"
+            )
         if kind == "verbatim":
             return cells.verbatim(column)
         column = (
@@ -96,15 +101,17 @@ class SavedModel:
         values = cells.typed(column, decimal, date_format or self.reading["date_formats"].get(name))
         if values.isna().all():
             return pd.Series(index=column.index, dtype=float if kind == "number" else "M8[us]")
-        if not (types.is_numeric_dtype if kind == "number" else types.is_datetime64_any_dtype)(
-            values
-        ):
-            is_odd = values.notna() & pd.to_numeric(values, errors="coerce").isna()
-            line = is_odd.idxmax() if is_odd.any() else values.first_valid_index()
+        is_right = types.is_numeric_dtype if kind == "number" else types.is_datetime64_any_dtype
+        if is_right(values):
+            return values
+        numbers = cells.numbers_spelt(values.astype("str").where(values.notna()))
+        is_odd = values.notna() & (numbers.isna() | (kind == "date"))
+        if is_odd.any():
+            line = is_odd.idxmax()
             raise ValueError(
-                f"Column {name!r} must hold {kind}s, but line {line} has {column[line]!r}."
+                f"Column {name!r} must hold {kind}s, but line {line} has {str(column[line])!r}."
             )
-        return values
+        return numbers
 
     def __repr__(self) -> str:
         return (

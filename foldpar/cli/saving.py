@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+import warnings
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,7 @@ from pandas.api import types
 from foldpar.cli import cells
 from foldpar.cli.names import find, folded
 from foldpar.cli.outputs import check_outputs, prediction_columns, row_columns, save_table
-from foldpar.cli.problem import Problem
+from foldpar.cli.problem import Problem, is_category
 from foldpar.cli.saved_model import SavedModel
 from foldpar.cli.tables import load_table
 from foldpar.project.ownership import loaded_user_modules
@@ -26,6 +28,9 @@ def save_model(estimator: Any, problem: Problem, options: Any) -> None:
     reading = problem.reading | {"missing": options.missing or [], "header": options.header}
     texts = (name for name in kinds if kinds[name] in ("verbatim", "text"))
     reading["spellings"] = {name: _spellings(problem.X[name]) for name in texts}
+    reading["categories"] = {
+        name: set(column.dropna()) for name, column in problem.X.items() if is_category(column)
+    }
     model = SavedModel(estimator, problem.target, problem.labels, kinds, reading)
     own = list(loaded_user_modules().values())
     for module in own:  # so that the file loads where the user's models.py is not
@@ -42,8 +47,8 @@ def save_model(estimator: Any, problem: Problem, options: Any) -> None:
 
 def _spellings(column: pd.Series) -> dict[float, str]:
     """Of the values that could be taken for numbers."""
-    texts = pd.Series(column.dropna().unique())
-    numbers = pd.to_numeric(texts, errors="coerce").dropna()
+    texts = pd.Series(column.dropna().unique(), dtype="str")
+    numbers = cells.numbers_spelt(texts).dropna()
     return dict(zip(numbers.astype(float), texts[numbers.index], strict=True))
 
 
@@ -66,6 +71,7 @@ def predict_command(options: Any) -> None:
     if frame.empty:
         raise ValueError(f"{options.data} has no rows.")
     ids = cells.verbatim(frame[find(options.id, frame, "column")]) if options.id else None
+    warnings.filterwarnings("ignore", "Found unknown categories")  # a note names them
     X = model.features(frame, table.decimal, options.date_format)
     chances = model.estimator.predict_proba(X) if hasattr(model, "predict_proba") else None
     columns = prediction_columns(model.named(model.estimator.predict(X)), chances, model.classes_)
@@ -75,8 +81,18 @@ def predict_command(options: Any) -> None:
         is_numeric = model.classes_ is None and true.notna().any()
         found["true"] = (cells.typed(true, table.decimal, None) if is_numeric else true).array
     save_table(found, options.predictions)
-    notes = [*table.notes(), f"Wrote {counted(len(found), 'prediction')} to {options.predictions}."]
-    print(*map(plain, notes), sep="\n")
+    written = f"Wrote {counted(len(found), 'prediction')} to {options.predictions}."
+    print(*map(plain, [*table.notes(), *_unseen_categories(X, model), written]), sep="\n")
+
+
+def _unseen_categories(X: pd.DataFrame, model: SavedModel) -> Iterator[str]:
+    for name, known in model.reading["categories"].items():
+        if len(unseen := X[name][X[name].notna() & ~X[name].isin(known)]):
+            yield (
+                f"Column {name!r} has a category that training did not, in "
+                f"{counted(len(unseen), 'row')}: such as {unseen.iloc[0]!r} on line "
+                f"{unseen.index[0]}."
+            )
 
 
 def _loaded(path: Path) -> SavedModel:
