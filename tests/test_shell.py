@@ -100,9 +100,18 @@ def test_truth_values_and_new_categories_in_another_form():
         assert "category" not in foldpar("predict", "model", new, "--predictions", "o.csv").stdout
         assert_array_equal(pd.read_csv("o.csv")["prediction"], table["y"])
         assert_array_equal(joblib.load("model").predict(pd.read_csv("data.csv")), table["y"])
-    table.replace("c", "z").to_csv("new.csv", index=False)
+    table.replace({"c": "z", "in": "In "}).to_csv("new.csv", index=False)
     said = foldpar("predict", "model", "new.csv", "--predictions", "o.csv").stdout
     assert "'city' has a category that training did not, in 4 rows: such as 'z' on line 4" in said
+    assert_array_equal(pd.read_csv("o.csv")["true"], table["y"])
+
+
+def test_an_empty_line_does_not_change_what_a_program_reads():
+    rows = [f"{2**60 + each},{each or ''},{each % 2 == 0},{each % 3}" for each in range(12)]
+    Path("data.csv").write_text("\n".join(["key,age,member,y", *rows, "", ""]))
+    copy = "import sys; open('seen.csv', 'a').write(open(sys.argv[1]).read()); print(1)"
+    foldpar("exec", "data.csv", "-t", "y", *SERIAL, "--", sys.executable, "-Sc", copy, "{test}")
+    assert set(Path("seen.csv").read_text().split()) == {"key,age,member,y", *rows}
 
 
 @pytest.mark.parametrize(("word", "end"), [("a", ","), ("a\tb", ""), ("a &amp; b", "")])

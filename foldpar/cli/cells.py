@@ -29,13 +29,20 @@ def is_text(column: pd.Series) -> bool:
 
 
 def are_codes(texts: pd.Series) -> bool:
-    """Mostly digits, and with a leading zero that a number would lose."""
-    return bool(texts.str.fullmatch(r"0\d+").any() and texts.str.isdigit().mean() > 0.5)
+    """Mostly digits, and with some that a number would lose: a leading zero, or the sixteenth."""
+    return bool(texts.str.fullmatch(r"0\d+|\d{16,}").any() and texts.str.isdigit().mean() > 0.5)
 
 
 def numbers_spelt(texts: pd.Series) -> pd.Series:
     """What another reader could take each for: 7 for "007", 1 for "true", or else NaN."""
     return pd.to_numeric(texts, errors="coerce").fillna(texts.str.lower().map(_TRUTHS))
+
+
+def whole_as_integers(table: pd.DataFrame) -> pd.DataFrame:
+    """One gap, or an empty line, makes pandas read 78 as 78.0."""
+    floats = table.select_dtypes(float)
+    is_whole = (floats.isna() | ((floats % 1 == 0) & (floats.abs() < 2**53))).all()
+    return table.astype(dict.fromkeys(floats.columns[is_whole], "Int64"))
 
 
 def verbatim(column: pd.Series) -> pd.Series:
@@ -116,6 +123,8 @@ def typed(column: pd.Series, decimal: str, date_format: str | None) -> pd.Series
     kind = types.infer_dtype(column)
     if kind in ("date", "datetime"):
         return pd.to_datetime(column)
+    if kind == "boolean" and column.notna().all():  # its gaps were rows that were left out
+        return column.astype(bool)
     if kind in ("boolean", "decimal", "floating", "integer", "mixed-integer-float"):
         return column.astype(float)
     if kind != "string":  # a workbook's column of true numbers and typed ones

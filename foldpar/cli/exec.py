@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import foldpar
+from foldpar.cli.cells import whole_as_integers
 from foldpar.cli.models import literal, name_value_pairs, split_values
 from foldpar.cli.outputs import check_outputs
 from foldpar.cli.problem import load
@@ -30,6 +31,7 @@ def exec_command(options: Any) -> bool:
     with output_diverted() if options.as_json else contextlib.nullcontext():
         problem = load(options, None)
         print(*map(plain, problem.notes), "", sep="\n", flush=True)
+        table = whole_as_integers(problem.table)
         common: dict[str, Any] = {
             "cv": problem.splitter,
             "groups": problem.groups,
@@ -43,11 +45,11 @@ def exec_command(options: Any) -> bool:
                     "greater_is_better": not options.minimize,
                 }
                 search = foldpar.search_folds(
-                    program, grid, problem.table, problem.y, race=options.race, **choice, **common
+                    program, grid, table, problem.y, race=options.race, **choice, **common
                 )
                 outcome = search_outcome(program.__name__, search, search.best_index_)
             else:
-                result = foldpar.run_folds(program, problem.table, problem.y, **common)
+                result = foldpar.run_folds(program, table, problem.y, **common)
                 outcome = Outcome(result, result, {program.__name__: result}, result.failures, {})
         except NoScoreError as error:
             _show_output(error.failures)

@@ -77,12 +77,25 @@ def predict_command(options: Any) -> None:
     columns = prediction_columns(model.named(model.estimator.predict(X)), chances, model.classes_)
     found = row_columns(len(frame), ids).assign(**columns)
     if targets := [name for name in frame if folded(name) == folded(model.target)]:
-        true = frame[targets[0]]
-        is_numeric = model.classes_ is None and true.notna().any()
-        found["true"] = (cells.typed(true, table.decimal, None) if is_numeric else true).array
+        found["true"] = _true_values(frame[targets[0]], table.decimal, model.classes_).array
     save_table(found, options.predictions)
     written = f"Wrote {counted(len(found), 'prediction')} to {options.predictions}."
     print(*map(plain, [*table.notes(), *_unseen_categories(X, model), written]), sep="\n")
+
+
+def _true_values(column: pd.Series, decimal: str, classes: Any) -> pd.Series:
+    """Spelt as the predictions are, so that the two can be compared."""
+    if classes is None:
+        return cells.typed(column, decimal, None)
+    given = cells.verbatim(column)
+    found = given.dropna().drop_duplicates().astype("str")
+    names = pd.Series(classes).astype("str")
+    spelling: dict[str, str] = {}
+    for key in (cells.numbers_spelt, lambda each: each.map(folded), lambda each: each):
+        keys = key(names).dropna().drop_duplicates(keep=False)
+        matches = key(found).map(dict(zip(keys, names[keys.index], strict=True))).dropna()
+        spelling |= dict(zip(found[matches.index], matches, strict=True))
+    return given.replace(spelling)
 
 
 def _unseen_categories(X: pd.DataFrame, model: SavedModel) -> Iterator[str]:
