@@ -8,9 +8,12 @@ html_theme, html_show_copyright = "furo", False
 myst_heading_anchors = 3
 default_role = "code"
 autodoc_typehints = "none"
-autodoc_default_options = {"inherited-members": "dict,tuple,BaseException"}
-napoleon_use_ivar = True
-napoleon_use_rtype = False
+autodoc_default_options = {"members": True, "inherited-members": "dict,tuple,BaseException"}
+html_static_path, html_css_files = ["style"], ["tables.css"]
+# Sphinx's own fields cannot hold several names, and would drop the underscore of `best_score_`.
+napoleon_custom_sections = [("Attributes", "params_style")]
+napoleon_use_param = napoleon_use_rtype = False
+strip_signature_backslash = True
 
 
 def skip_foreign(app, what, name, member, skip, options):

@@ -57,6 +57,7 @@ class OptunaSearchCV(PooledSearch, BaseSearchCV):
     ----------
     study_ : optuna.Study
     best_trial_, trials_, n_trials_, user_attrs_, sample_indices_
+        As in optuna-integration.
 
     Examples
     --------

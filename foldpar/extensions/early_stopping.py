@@ -63,11 +63,10 @@ class EarlyStoppingEstimator(MetaEstimatorMixin, BaseEstimator):
     Attributes
     ----------
     estimator_ : estimator
-        The fitted model. It predicts with its best round.
+        The fitted model. It predicts with its best round. Other fitted attributes, such as
+        `feature_importances_`, are its own or its booster's.
     best_iteration_ : int
         The number of rounds that scored best, counted from 1 for every library.
-
-    Other fitted attributes, such as `feature_importances_`, are the model's or its booster's.
 
     Examples
     --------
