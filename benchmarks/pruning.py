@@ -111,5 +111,23 @@ def pruning():
     target("standard errors lost, at most", max(losses), at_most=1)
 
 
+def seconds_a_setting(n_settings):
+    def train(fold):
+        for epoch in range(EPOCHS):
+            fold.report(accuracy=fold.params["quality"] * (1 - 1 / (epoch + 2)))
+        return fold.params["quality"]
+
+    grid = {"quality": np.random.default_rng(0).random(n_settings).tolist()}
+    began = time.perf_counter()
+    foldpar.search_folds(train, grid, np.zeros((50, 1)), prune=True, executor="local")
+    return (time.perf_counter() - began) / n_settings
+
+
+def many_settings():
+    """Epochs that take no time, so that only the cost of pruning is left."""
+    seconds = in_a_fresh_process(seconds_a_setting, 1000)
+    target("ms a setting, among 1,000", 1000 * seconds, at_most=20)
+
+
 if __name__ == "__main__":
-    main(pruning)
+    main(pruning, many_settings)

@@ -56,6 +56,12 @@ def test_a_loss_and_either_order(order):
     assert result.cv_results_["dropped"].sum() == 9
 
 
+def test_of_many_settings_few_get_a_second_fold():
+    result = search(learn, np.random.default_rng(0).permutation(60).tolist())
+    assert result.best_params_ == {"quality": 59}
+    assert sum(bool(result.result(each).folds[1].history) for each in range(60)) <= 15
+
+
 def test_a_slow_starter_that_is_catching_up_goes_on():
     def curve(quality, step):
         return 0.8 if quality == 1 else 1 - 1 / (1 + step) ** 0.8

@@ -15,6 +15,7 @@ from foldpar.wording import names_a_loss, settings
 
 _log = logging.getLogger("foldpar")
 _LOOK_AGAIN = 1.05  # times the steps at the last look, so that many reports stay cheap
+_SWEEPS = 10  # over all pairs of candidates, for each fold, so that many candidates stay cheap
 
 
 def run_candidates(job: Job) -> Plan[Records]:
@@ -87,7 +88,8 @@ class _Judge:
                 curve = self._curve(news)
                 if record:
                     self._end(curve, record)
-                    suspects.update(pruner.curves)
+                    is_due = len(self._lengths) % max(len(self._n_ended) // _SWEEPS, 1) == 0
+                    suspects.update(pruner.curves if is_due else [candidate])
                 elif curve.n_steps >= _LOOK_AGAIN * self._looked_at.get(news.fit, 0):
                     self._looked_at[news.fit] = curve.n_steps
                     suspects.add(candidate)

@@ -72,7 +72,7 @@ class Pruner:
         judged, found = sorted(self.curves.keys() & suspects, reverse=True), []
         starts = self._typical_starts() if judged else {}
         for each in judged:
-            if self._is_beaten(each, starts):
+            if self.curves[each] and self._is_beaten(each, starts):
                 found.append(each)
                 del self.curves[each]
         return found
@@ -85,7 +85,8 @@ class Pruner:
         return {split: median(values) for split, values in starts.items() if values}
 
     def _is_beaten(self, candidate: int, starts: dict[int, float]) -> bool:
-        leads = list(filter(None, (self._lead(each, candidate, starts) for each in self.curves)))
+        rivals = (each for each, curves in self.curves.items() if curves)
+        leads = list(filter(None, (self._lead(each, candidate, starts) for each in rivals)))
         evidence = sorted((each.n_folds for each in leads if each.is_ripe), reverse=True)
         is_outranked = any(n * max(folds, 1) >= self._n_kept for n, folds in enumerate(evidence, 1))
         return is_outranked or any(each.is_far for each in leads)
