@@ -218,6 +218,19 @@ def test_a_pruned_call_leaves_its_workers_warm(workers):
 
 
 @pytest.mark.slow
+def test_a_function_on_a_frame_does_not_wait_for_scikit_learn(tmp_path):
+    source = """
+        import sys, foldpar, pandas
+
+        def train(fold):
+            return fold.X_test["a"].sum() + fold.y_test.sum() + 100 * ("sklearn" in sys.modules)
+
+        table = pandas.DataFrame({"a": [1, 2, 3, 4]}, index=[9, 7, 8, 6])
+        print(foldpar.run_folds(train, table, table["a"] / 2, cv=2)["test_score"])
+    """
+    assert run_script(tmp_path, source)[0] == "[ 4.5 10.5]\n"
+
+
 def test_a_tiny_job_starts_and_loads_nothing_and_many_move_to_workers(tmp_path):
     source = """
         import sys

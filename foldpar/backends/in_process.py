@@ -20,7 +20,7 @@ _log = logging.getLogger("foldpar")
 _TINY_BYTES = 2**20
 _IN_PROCESS_SECONDS = 0.3
 _START_SECONDS = 1.0  # about what starting workers costs
-_MOST_SECONDS = 2.0  # for a call that is nearly done
+_MOST_SECONDS = 2.0  # for calls that are nearly done
 _WATCH_SECONDS = 0.05
 
 
@@ -34,7 +34,7 @@ class InProcessFirstBackend(Backend):
 
     @classmethod
     def may_pay(cls) -> bool:
-        return cls._spent < _IN_PROCESS_SECONDS and not pool.is_warm()
+        return cls._spent < _MOST_SECONDS and not pool.is_warm()
 
     def __init__(self, workers: LocalBackend) -> None:
         self._workers, self._caller = workers, SerialBackend()

@@ -154,8 +154,8 @@ class Call:
         result = engine.run(plan)
         has_moved = is_auto and engine.backend is not self._backend
         where = "in the caller (it cannot travel)" if has_moved else self._backend.describe()
-        ran = self.summary.n_reused < self.summary.n_fits
-        self.summary.where = where if ran else "from the checkpoint"
+        is_all_reused = 0 < self.summary.n_fits <= self.summary.n_reused  # a refit counts as none
+        self.summary.where = "from the checkpoint" if is_all_reused else where
         self.summary.wall_seconds = time.perf_counter() - self._started
         _log.debug("%s ran %s, with %r.", self.title, self.summary.where, self.executor)
         return result

@@ -14,7 +14,7 @@ from types import ModuleType
 
 from foldpar.system import system
 
-_TAME = {"foldpar", "numpy", "pandas", "polars", "pyarrow", "scipy", "sklearn"}
+_TAME = {"foldpar", "numpy", "pandas", "polars", "pyarrow", "scipy", "sklearn", "skrub"}
 _SYSTEM_FOLDERS = (*system.FOLDERS, os.path.join(sysconfig.get_path("scripts"), ""))
 
 

@@ -60,8 +60,12 @@ class Table:
             return subset(copy.copy(self.values), rows.tolist())
         if type(self.values) is np.ndarray:
             taken = self.values[rows, ...]
+        elif type(self.values).__module__.partition(".")[0] == "pandas" and hasattr(
+            self.values, "iloc"
+        ):
+            taken = self.values.take(rows)
         else:
-            # Imported here: a function on plain arrays need not wait for scikit-learn to load.
+            # Imported here: a function on arrays or pandas need not wait for scikit-learn to load.
             from foldpar.internals.sklearn import take_rows
 
             taken = take_rows(self.values, rows)
