@@ -13,7 +13,6 @@ from pathlib import Path
 
 import pytest
 
-import foldpar
 from support import run_script
 
 pytestmark = pytest.mark.slow
@@ -97,9 +96,3 @@ def test_page(page, tmp_path):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
             assert anchor in [each.lower().replace(" ", "-") for each in headings]
-
-
-def test_the_reference_has_every_name_of_our_own():
-    listed = re.findall(r":: foldpar\.(\w+)", (ROOT / "docs/reference.md").read_text())
-    own = {each for each in foldpar.__all__ if getattr(foldpar, each).__module__[:7] == "foldpar"}
-    assert "GridSearchCV" in own and own <= set(listed)

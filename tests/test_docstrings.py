@@ -16,4 +16,5 @@ def test_example(name):
     test = doctest.DocTestParser().get_doctest(public.__doc__, {name: public}, name, None, 0)
     failed, attempted = doctest.DocTestRunner().run(test)
     assert (failed, attempted > 0) == (0, True)
-    assert f"`{name}`" in (Path(__file__).parents[1] / "docs/reference.md").read_text("utf-8")
+    reference = (Path(__file__).parents[1] / "docs/reference.md").read_text("utf-8")
+    assert f"foldpar.{name}" in reference.replace("()", "").split()
