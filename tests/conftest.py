@@ -75,8 +75,8 @@ def workers(request):
 
 
 @pytest.fixture(params=["serial", pytest.param("local", marks=pytest.mark.heavy), "dask"])
-def framework_backend(request):
-    """Each start of a framework takes seconds, and Dask's slots are the local ones."""
+def slow_starting_backend(request):
+    """For tests that need new workers, which take seconds. Dask's slots are the local ones."""
     return request.getfixturevalue("client") if request.param == "dask" else request.param
 
 

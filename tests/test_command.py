@@ -126,7 +126,7 @@ def test_class_weights_go_by_the_files_own_classes(cancer, names):
     tree = DecisionTreeClassifier(max_depth=2, class_weight=weights, random_state=0)
     expected = ms.cross_val_score(tree, X, y, cv=ms.StratifiedKFold(shuffle=True, random_state=0))
     for option in ("--param", "--grid"):
-        found = as_json(*options, option, f"class_weight={weights}")
+        found = as_json(*options, "--jobs", 1, option, f"class_weight={weights}")
         assert_array_equal(found["metrics"]["score"]["folds"], expected)
     assert found["best_params"] == {"class_weight": str(weights)}
     assert "no class '0'" in foldpar("run", *options, "-p", "class_weight={0:2}", status=2).stderr

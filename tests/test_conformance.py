@@ -54,7 +54,7 @@ def outcomes_of(setting, folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("setting", EXPECTED_FAILURES)
+@pytest.mark.parametrize("setting", ["default", pytest.param("serial", marks=pytest.mark.heavy)])
 def test_only_the_listed_tests_fail(setting, tmp_path):
     outcomes = outcomes_of(setting, tmp_path)
     failed = {name.partition("[")[0] for name, passed in outcomes.items() if not passed}

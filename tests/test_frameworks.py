@@ -69,10 +69,10 @@ BUILT_ONCE = """
 """
 
 
-def test_a_model_built_once_stays_at_chance_and_seeded_runs_repeat(framework_backend, tmp_path):
+def test_a_model_built_once_stays_at_chance_and_seeded_runs_repeat(slow_starting_backend, tmp_path):
     (tmp_path / "own.py").write_text(textwrap.dedent(OWN_MODULE))
     found = json.loads(
-        run_script(tmp_path, BUILT_ONCE, address_of(framework_backend), env=ON_TORCH)[0]
+        run_script(tmp_path, BUILT_ONCE, address_of(slow_starting_backend), env=ON_TORCH)[0]
     )
     for first, serial, resumed in (found["keras"], found["torch"]):
         assert sum(first) / 5 < 0.45
@@ -102,7 +102,7 @@ def test_a_framework_that_the_fold_imports_is_seeded_too(tmp_path):
     assert len(set(imported)) == 5
 
 
-def test_the_scripts_settings_datasets_and_loaders(framework_backend, tmp_path):
+def test_the_scripts_settings_datasets_and_loaders(slow_starting_backend, tmp_path):
     source = """
         import dataclasses, sys
         import keras, torch, foldpar
@@ -146,7 +146,7 @@ def test_the_scripts_settings_datasets_and_loaders(framework_backend, tmp_path):
         for fold in foldpar.run_folds(train, Augmented(), **options).folds:
             print(*fold.kept["seen"], torch.get_default_dtype())
     """
-    out = run_script(tmp_path, source, address_of(framework_backend), env=ON_TORCH)[0]
+    out = run_script(tmp_path, source, address_of(slow_starting_backend), env=ON_TORCH)[0]
     assert out == "True True True True torch.float64 True float16 torch.float64\n" * 4
 
 

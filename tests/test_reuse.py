@@ -90,9 +90,9 @@ WAYS_TO_READ = {
 
 @pytest.mark.parametrize("way", WAYS_TO_READ)
 @pytest.mark.slow
-def test_a_file_that_a_fold_reads_counts(way, backend, capsys):
+def test_a_file_that_a_fold_reads_counts(way, slow_starting_backend, capsys):
     function, change = WAYS_TO_READ[way]
-    found = [change(value) or run(function, backend=backend) for value in (1, 1, 2)]
+    found = [change(value) or run(function, backend=slow_starting_backend) for value in (1, 1, 2)]
     assert found == [(1, 0), (1, 2), (2, 0)]
     assert capsys.readouterr().err.count("not reused: the ") == 1
 
