@@ -124,6 +124,19 @@ def test_stray_separators_in_a_file_without_a_header(word, end):
     assert_allclose(pd.read_csv("out.csv")["prediction"], 2 * np.arange(10), atol=1e-9)
 
 
+def test_a_last_column_that_starts_late_keeps_its_number():
+    rows = (f"{each},{each % 3},{2 * each if each >= 110 else ''}\n" for each in range(120))
+    Path("data.csv").write_text("".join(rows))
+    assert as_json("data.csv", "--no-header", "-t", 2, "-m", RIDGE, *SERIAL)["rows"] == 10
+
+
+def test_a_small_table_with_text_begins_in_the_caller(houses):
+    houses.to_csv("data.csv", index=False)
+    command = ["run", "data.csv", "-t", "kind", "--id", "ref", "-m", TREE, "-k", "2", "--json"]
+    printed = subprocess.check_output([sys.executable, "-m", "foldpar", *command])
+    assert json.loads(printed)["run"]["where"].startswith("in the caller")
+
+
 def test_an_empty_last_column_is_not_guessed_at():
     Path("data.csv").write_text("".join(f"{each},{each % 3},{each % 4}\n" for each in range(10)))
     as_json("data.csv", "--no-header", "-t", 0, "-m", RIDGE, *SERIAL, "--save", "model")

@@ -77,15 +77,16 @@ def _names(rows: Sequence[Sequence[str]], options: Any) -> list[str]:
     """Of a file without a header. After a last separator on every line, there is no column."""
     n_columns = len(rows[0])
     is_open = not any(row[-1].strip() for row in rows if len(row) == n_columns)
+    last = f"Unnamed: {n_columns - 1}"  # left out, unless a later row has a value there
     if not options.layouts:
-        return [*map(str, range(n_columns - is_open)), *[f"Unnamed: {n_columns}"] * is_open]
+        return [*map(str, range(n_columns - is_open)), *[last] * is_open]
     whole, shorter = (
         next((each for each in options.layouts if len(each) == n), None)
         for n in (n_columns, n_columns - is_open)
     )
     if whole and shorter and whole[: len(shorter)] != shorter:
         raise ValueError(
-            f"Every line ends in a separator, so either {whole[-1]!r} is empty or the file has "
+            f"The lines end in a separator, so either {whole[-1]!r} is empty or the file has "
             f"only {len(shorter)} columns. Give it a header."
         )
     if not whole and not shorter:
@@ -93,7 +94,7 @@ def _names(rows: Sequence[Sequence[str]], options: Any) -> list[str]:
             f"The file has {n_columns - is_open} columns and no header, but the model's file had "
             f"{len(options.layouts[0])}, with its target."
         )
-    return list(whole) if whole else [*(shorter or ()), f"Unnamed: {n_columns}"]
+    return list(whole) if whole else [*(shorter or ()), last]
 
 
 def _lines_above(rows: Sequence[Sequence[str]], start: int) -> list[int]:

@@ -78,6 +78,8 @@ def _without_unnamed(frame: pd.DataFrame, options: Any) -> pd.DataFrame:
         column = frame[name].dropna()
         if column.empty or (name == frame.columns[0] and column.is_unique):
             frame = frame.drop(columns=name)
+        elif options.header is False and not options.layouts:
+            frame = frame.rename(columns={name: name.removeprefix("Unnamed: ")})
     return frame
 
 

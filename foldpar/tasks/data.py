@@ -60,9 +60,7 @@ class Table:
             return subset(copy.copy(self.values), rows.tolist())
         if type(self.values) is np.ndarray:
             taken = self.values[rows, ...]
-        elif type(self.values).__module__.partition(".")[0] == "pandas" and hasattr(
-            self.values, "iloc"
-        ):
+        elif _library_of(self.values) == "pandas" and hasattr(self.values, "iloc"):
             taken = self.values.take(rows)
         else:
             # Imported here: a function on arrays or pandas need not wait for scikit-learn to load.
@@ -93,6 +91,10 @@ class Table:
         return self.values
 
 
+def _library_of(values: Any) -> str:
+    return type(values).__module__.partition(".")[0]
+
+
 def _subsetter(values: Any) -> Callable[[Any, list[int]], Any] | None:
     torch, hugging_face = sys.modules.get("torch.utils.data"), sys.modules.get("datasets")
     if torch and isinstance(values, torch.Dataset):
@@ -107,7 +109,7 @@ def _is_immutable(values: Any) -> bool:
         return all(issubclass(kind, _IMMUTABLE) for kind in set(map(type, values)))
     if isinstance(values, np.ndarray):
         return not values.dtype.hasobject or _is_immutable(values.ravel().tolist())
-    library = type(values).__module__.partition(".")[0]
+    library = _library_of(values)
     if library == "pandas" and hasattr(values, "dtypes"):
         if values.ndim == 1:
             return values.dtype != object or _is_immutable(values.tolist())
