@@ -264,11 +264,10 @@ def _layout(lines: list[str], options: Any) -> tuple[str, int, list[list[str]]]:
     if not found:
         raise no_header_error(options.sought, list(readings.values()))
     if options.header is False:  # no name vouches for a row, so most rows must agree
-        widths = {
-            each: statistics.median_high(len(row) for row in readings[each][start:] if row)
+        found = [
+            (statistics.median_high(map(len, filter(None, readings[each][start:]))), each, start)
             for _, each, start in found
-        }
-        found = [(widths[each], each, start) for _, each, start in found]
+        ]
         # Commas beside another separator are decimal marks.
         found = [each for each in found if each[1] != "," and each[0] > 1] or found
     _, separator, start = max(found, key=lambda each: (each[0], each[1] == ","))

@@ -78,17 +78,22 @@ class SavedModel:
             {name: self._typed(name, rows[each], *marks) for name, each in found.items()}
         )
 
+    def _as_spelt(self, name: str, column: pd.Series) -> pd.Series:
+        """The text of the training file, where pandas has read "007" as 7 or "true" as True."""
+        is_boolean = types.infer_dtype(column) == "boolean"
+        if not is_boolean and column.dtype.kind not in "iuf":
+            return column
+        known = self.reading["spellings"].get(name, {})
+        return column.map(
+            lambda each: known.get(each, str(each) if is_boolean else f"{each:.15g}"), "ignore"
+        )
+
     def _typed(
         self, name: str, column: pd.Series, decimal: str, date_format: str | None
     ) -> pd.Series:
         kind = self.kinds[name]
-        is_boolean = types.infer_dtype(column) == "boolean"
-        if kind in ("verbatim", "text") and (is_boolean or column.dtype.kind in "iuf"):
-            # As pandas reads "007" and "true".
-            known = self.reading["spellings"].get(name, {})
-            column = column.map(
-                lambda each: known.get(each, str(each) if is_boolean else f"{each:.15g}"), "ignore"
-            )
+        if kind in ("verbatim", "text"):
+            column = self._as_spelt(name, column)
         if kind == "verbatim":
             return cells.verbatim(column)
         column = (

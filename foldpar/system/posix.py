@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import functools
 import os
 import select
 import signal
@@ -114,6 +115,7 @@ def sync(path: os.PathLike[str]) -> None:
         os.close(descriptor)
 
 
+@functools.cache
 def first_environment() -> dict[str, str]:
     """As this process got it."""
     return dict(psutil.Process().environ())
